@@ -1,0 +1,1 @@
+"""Find duplicate pull requests."""

@@ -1,0 +1,1 @@
+"""A pull request becomes bags of terms, one for each field."""

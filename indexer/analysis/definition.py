@@ -1,0 +1,22 @@
+"""Reads `mappings/`, the one definition of the analyzer and the index."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the folder inside the package; a checkout has it alongside.
+_FOLDER = _PACKAGE / "mappings" if (_PACKAGE / "mappings").is_dir() else _PACKAGE.parent / "mappings"
+
+
+def read_mapping(name: str) -> Any:
+    return json.loads((_FOLDER / f"{name}.json").read_bytes())
+
+
+ANALYZER = read_mapping("analyzer")
+
+# These are in Java's syntax, as the search server reads them.
+TOKEN_PATTERN: str = "|".join(ANALYZER["tokens"].values()).replace("<W>", ANALYZER["word_characters"])
+BIGRAM_PATTERN: str = ANALYZER["bigram_pattern"].replace("<B>", ANALYZER["bigram_characters"])
+UNSTEMMED_PATTERN: str = ANALYZER["unstemmed_pattern"]
+STOP_WORDS: frozenset[str] = frozenset(ANALYZER["stop_words"])

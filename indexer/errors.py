@@ -1,0 +1,36 @@
+"""Every failure that prdup expects. Each message names the cause and is fit to show as it is."""
+
+
+class PrdupError(Exception):
+    """The base of all expected failures."""
+
+
+class InputError(PrdupError):
+    """A file, record or argument is malformed or over a limit."""
+
+
+class NotIndexedError(PrdupError):
+    """The store does not hold what was asked for."""
+
+
+class UnknownRepositoryError(NotIndexedError):
+    def __init__(self, repo: str) -> None:
+        super().__init__(
+            f"{repo} is not indexed. Run `prdup index {repo}`, or `prdup status` to list what is."
+        )
+
+
+class UnknownPullRequestError(NotIndexedError):
+    def __init__(self, repo: str, number: int) -> None:
+        super().__init__(
+            f"{repo}#{number} is not indexed. Run `prdup index {repo}` to catch up, "
+            f"or search by its text with `prdup find {repo} --title TEXT`."
+        )
+
+
+class StoreError(PrdupError):
+    """The store cannot be reached, read or written."""
+
+
+class SourceError(PrdupError):
+    """GitHub or git refused or failed."""

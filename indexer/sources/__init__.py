@@ -1,0 +1,1 @@
+"""Files, GitHub and git. Each yields pull requests."""
