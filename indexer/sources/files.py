@@ -34,6 +34,8 @@ def read_text(file: File) -> str:
             text += block
             if len(text) > MAX_BODY:
                 raise InputError(f"the text is over the limit of {MAX_BODY:,} characters.")
+        if "\0" in text:
+            raise InputError("this is binary data, not text.")
         return "".join(lines([text]))
 
 
@@ -57,7 +59,7 @@ class _Json:
         depth = 0
         while mark := self._next_mark():
             if mark == "{":
-                if not depth:
+                if not depth and self._text[self._at - 1 : self._at] in ("", "\n"):
                     yield from self._exported()
                 if self._text.startswith("{", self._at):
                     yield _pull(self._line, self._object())
@@ -71,8 +73,13 @@ class _Json:
             raise LineError(self._line, "the file ends inside a JSON array, so it is cut short.")
 
     def _exported(self) -> Iterator[PullRequest]:
-        text = self._text
-        while (end := text.find("\n", self._at)) > 0 and (pull := records.from_export(text[self._at : end])):
+        """The lines from here on that are in our own shape."""
+        while True:
+            end = self._text.find("\n", self._at)
+            if end < 0 and len(self._text) - self._at <= MAX_RECORD and self._widen():
+                continue
+            if end < 0 or not (pull := records.from_export(self._text[self._at : end])):
+                return
             self._at = end + 1
             self._line += 1
             yield pull

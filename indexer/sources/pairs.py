@@ -10,12 +10,13 @@ from indexer.sources.records import read_number
 
 _COLUMNS = ("duplicate", "original")
 _URL = re.compile(r"https?://\S*?/pulls?/(\d+)(?![^/?#])")
+_NUMERIC = re.compile(r"[#-]?\d[\d\s,.'’Ee+]*")
 
 
 def read_pairs(file: File) -> list[tuple[int, int]]:
     """Each pair once, as (later, earlier), in the order of the file."""
     with opened(file) as blocks:
-        rows = table(blocks, _is_header, _starts_with_number)
+        rows = table(blocks, _is_header, _holds_number)
         line, first = next(rows, (0, []))
         if _is_header(first):
             columns = [_headings(first).index(name) for name in _COLUMNS]
@@ -35,9 +36,11 @@ def _is_header(cells: Sequence[str]) -> bool:
     return set(_COLUMNS) <= set(_headings(cells))
 
 
-def _starts_with_number(cells: Sequence[str]) -> bool:
+def _holds_number(cells: Sequence[str]) -> bool:
     """True for a row that is meant as a pair, so that a faulty first one is reported and not skipped."""
-    return any(_URL.match(cell) or re.fullmatch(r"#?\d[\d,.]*", cell.strip()) for cell in cells)
+    if len(cells) == 1:  # as any line is, when split at the wrong delimiter
+        return cells[0].strip().isdigit()
+    return any(_URL.match(cell) or _NUMERIC.fullmatch(cell.strip()) for cell in cells)
 
 
 def _pair(line: int, cells: list[str], columns: list[int]) -> tuple[int, int]:

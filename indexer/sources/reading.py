@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import json
 import os
 import sys
 import zlib
@@ -21,7 +22,8 @@ Row = tuple[int, list[str]]  # its first line, and its cells
 MAX_RECORD = 16_000_000
 MAX_EXPANSION = 200
 MAX_HEADER_LINE = 50
-BLOCK = 1 << 18
+MAX_COLUMNS = 16_384
+BLOCK = 1 << 16
 _FREE_EXPANSION = 4_000_000  # one long, repetitive record is no bomb
 _DELIMITERS = "\t;|,"  # the comma is last because it also groups digits
 
@@ -65,13 +67,13 @@ def _unzipped(file: BinaryIO) -> Iterator[bytes]:
 
 def _full(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Whole blocks however a pipe hands them over, so that the first is enough to tell the format."""
-    block = bytearray()
+    block = b""
     for piece in pieces:
         block += piece
         if len(block) >= BLOCK:
-            yield bytes(block)
-            block.clear()
-    yield bytes(block)
+            yield block
+            block = b""
+    yield block
 
 
 def _inflated(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -100,7 +102,7 @@ def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
     try:
         for block in blocks:
             # ASCII says nothing about the encoding, so the choice waits for a block that does.
-            if decoder is None and (not block.isascii() or b"\0" in block):
+            if decoder is None and (not block.isascii() or b"\0" in block[:2]):
                 decoder = codecs.getincrementaldecoder(_encoding(block))()
             yield decoder.decode(block) if decoder else block.decode()
             line += block.count(b"\n")
@@ -112,13 +114,16 @@ def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _encoding(block: bytes) -> str:
-    # Text with any UTF-8 in it is UTF-8. One damaged byte must not turn the rest into another encoding.
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(block)
-    if b"\0" not in block[:200] and ("\ufffd" not in text or not text.replace("\ufffd", "").isascii()):
-        return "utf-8-sig"
+    if (marked := json.detect_encoding(block)) != "utf-8":  # a byte-order mark, or the zeros of UTF-16
+        return marked
+    # Text with any UTF-8 in it is UTF-8: one damaged byte must not turn the rest into another encoding.
+    valid, used = codecs.utf_8_decode(block, "ignore", len(block) < BLOCK)
+    if not valid.isascii() or len(valid) == used:
+        return "utf-8"
     from charset_normalizer import from_bytes
 
-    guess = from_bytes(block, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]).best()
+    # The default threshold suits prose, and refuses descriptions that are full of code.
+    guess = from_bytes(block, cp_isolation=["cp1252"], threshold=0.5).best()
     if guess is None:
         raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return guess.encoding
@@ -172,6 +177,8 @@ def _rows(source: Iterable[str], delimiter: str, above: int) -> Iterator[Row]:
     reader = csv.reader(limited(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
+            if len(cells) > MAX_COLUMNS:
+                raise LineError(first, f"the row is over the limit of {MAX_COLUMNS:,} cells.")
             if any(map(str.strip, cells)):
                 yield first, cells
             first, size = above + reader.line_num + 1, 0

@@ -20,7 +20,8 @@ DATES = ("created_at", "updated_at", "closed_at", "merged_at")
 
 _MAX_VALUE = 80  # of a number or a date
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.ASCII)
-_NUMBER = re.compile(r"#?(\d+|[1-9]\d{0,2}(?:[\s,.'’]\d{3})+)([.,]0+)?")
+_NUMBER = re.compile(r"#?([1-9]\d{0,2}([\s,.'’])\d{3}(?:\2\d{3})*|\d+)(?:[.,]0+)?")
+_SCIENTIFIC = re.compile(r"(\d)[.,](\d+)[Ee]\+(\d\d)")
 _API_URL = re.compile(r"/repos/[^/]+/[^/]+/(?:pulls|issues)/\d+$")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -38,6 +39,7 @@ _KEYS = {name.replace("_", ""): name for name in PullRequest.__struct_fields__} 
     "closingissuesreferences": "closes",
 }
 
+_Reader = Callable[[Any], object]
 _Name = Annotated[str, Meta(max_length=MAX_NAME)]
 _Names = Annotated[tuple[_Name, ...], Meta(max_length=MAX_ITEMS)]
 _Numbers = Annotated[tuple[Number, ...], Meta(max_length=MAX_ITEMS)]
@@ -79,7 +81,7 @@ def from_json(obj: dict[str, Any], *, day_first: bool | None = None) -> PullRequ
     """Read our record, a REST object, a webhook's payload, an item of `gh pr list --json` or a row."""
     if "title" not in obj and isinstance(obj.get("pull_request"), dict):
         obj = obj["pull_request"]
-    readers = _READERS | dict.fromkeys(DATES, partial(_moment, day_first=day_first))
+    readers: dict[str, _Reader] = {**_READERS, **dict.fromkeys(DATES, partial(_moment, day_first=day_first))}
     values: dict[str, Any] = {}
     # In the order of their keys, so that `html_url` comes before `url`.
     for key, name in sorted((key, name) for key in obj if (name := field_name(key))):
@@ -96,7 +98,21 @@ def from_json(obj: dict[str, Any], *, day_first: bool | None = None) -> PullRequ
     for name in ("number", "title"):
         if name not in values:
             raise InputError(f"field {name!r} is missing.")
+    if isinstance(issues := _inner(obj.get("closingIssuesReferences"), "nodes"), list):
+        values["closes"] = _own_issues(values.get("closes", ()), issues, values.get("url"))
     return _settled(values)
+
+
+def _own_issues(numbers: tuple[int, ...], issues: list[object], url: str | None) -> tuple[int, ...]:
+    """Without the issues of other repositories, whose numbers would pass for ours."""
+    if not url or "/pull/" not in url:
+        return numbers
+    home = url.rpartition("/pull/")[0].lower() + "/"
+    links = [_inner(issue, "url") for issue in issues if issue is not None]
+    foreign = [
+        isinstance(link, str) and "://" in link and not link.lower().startswith(home) for link in links
+    ]
+    return tuple(number for number, other in zip(numbers, foreign, strict=False) if not other)
 
 
 def field_name(key: str) -> str | None:
@@ -108,8 +124,8 @@ def _settled(values: dict[str, Any]) -> PullRequest:
     """The last step of both ways to read, for what GitHub writes under the same keys as ours."""
     get = values.get
     for name in DATES:
-        if moment := get(name):  # gh writes the year 1 for "never"
-            values[name] = moment.astimezone(UTC) if moment.year > 1 else None
+        if (moment := get(name)) and (moment.tzinfo is not UTC or moment.year == 1):
+            values[name] = moment.astimezone(UTC) if moment.year > 1 else None  # year 1 is gh's "never"
     if get("merged_at") and get("state") != "open":
         values["state"] = "merged"
     if (author := get("author")) and author.startswith("app/"):
@@ -148,13 +164,15 @@ def _inner(value: object, *keys: str) -> object:
 
 def read_number(value: object) -> int:
     """The number of a pull request or an issue, as JSON or a spreadsheet spells it."""
-    found = _NUMBER.fullmatch(_word(value))
-    if found and not (isinstance(value, float) and value % 1):
+    text = _word(value)
+    # Only with all its digits: a narrow column rounds 24344 to 2.43E+04.
+    if (found := _SCIENTIFIC.fullmatch(text)) and len(found[2]) >= int(found[3]):
+        value = float(text.replace(",", "."))
+        text = str(value)
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
+        raise ValueError(f"has {text!r}, which may be {text[:-4]} or {text[:-4]}000. Write digits only")
+    if (found := _NUMBER.fullmatch(text)) and not (isinstance(value, float) and value % 1):
         number = int(re.sub(r"\D", "", found[1]))
-        if re.fullmatch(r"\d{1,3}\.000", found[0]):
-            raise ValueError(
-                f"has {_shown(value)}, which may be {number // 1000} or {number}. Write digits only"
-            )
         if 1 <= number <= MAX_NUMBER:
             return number
     raise ValueError(f"must be a whole number from 1 to {MAX_NUMBER:,}, not {_shown(value)}")
@@ -178,7 +196,7 @@ def _author(value: object) -> str:
     return f"{login.removeprefix('app/').removesuffix('[bot]')}[bot]" if is_bot and login else login
 
 
-def _items(value: object, read: Callable[[Any], object], keys: tuple[str, ...] = ()) -> tuple[object, ...]:
+def _items(value: object, read: _Reader, keys: tuple[str, ...] = ()) -> tuple[object, ...]:
     value = _split(value) if isinstance(value, str) else _inner(value, "nodes")
     if not isinstance(value, list | tuple):
         raise ValueError(f"must be a list, not {_shown(value)}")
@@ -220,8 +238,10 @@ def _moment(value: object, day_first: bool | None) -> datetime:
 
 
 def _year_first(found: re.Match[str], day_first: bool | None) -> str:
-    a, _, b, year, time = found.groups()
-    year = year.rjust(4, "0") if len(year) == 4 else f"20{year}"
+    a, mark, b, year, time = found.groups()
+    if len(year) == 2 and mark == "-":
+        raise ValueError(f"has {found[0]!r}, where either end may be the year. Write it with four digits")
+    year = year if len(year) == 4 else f"20{year}"
     by_month, by_day = f"{year}-{a:0>2}-{b:0>2}", f"{year}-{b:0>2}-{a:0>2}"
     if day_first is None and by_month != by_day and int(a) <= 12:
         raise ValueError(f"has {found[0]!r}, which may be {by_month} or {by_day}. Write dates year first")
@@ -231,8 +251,8 @@ def _year_first(found: re.Match[str], day_first: bool | None) -> str:
 
 
 def _parse_date(text: str) -> datetime:
-    # Counts are told apart by size: each unit gives a date in this century in one range only.
-    if found := re.fullmatch(r"(?:/Date\()?(\d{5}|\d{10}|\d{13})(?:[.,](\d+))?(?:\)/)?", text):
+    # Excel's days, Unix seconds and milliseconds: each gives a recent date at one length only.
+    if found := re.fullmatch(r"(?:/Date\()?([3-7]\d{4}|[1-3]\d{9}|[1-3]\d{12})(?:[.,](\d+))?(?:\)/)?", text):
         count = float(f"{found[1]}.{found[2] or 0}")
         if len(found[1]) == 5:
             return datetime(1899, 12, 30) + timedelta(seconds=round(count * 86_400))
@@ -242,12 +262,12 @@ def _parse_date(text: str) -> datetime:
     except ValueError:
         from dateutil.parser import parse
 
-    # dateutil would read GMT+2 as two hours behind, and fill in what is missing from the default.
-    text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
-    one, other = (parse(text, default=datetime(n, n, n), tzinfos=_offset) for n in (1, 3))
-    if one != other:
+    text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)  # dateutil reads GMT+2 as two hours behind
+    # It also guesses at a missing part and at the order. Reading with other guesses shows whether it did.
+    moment = parse(text, default=datetime(1, 1, 1), tzinfos=_offset)
+    if moment != parse(text, default=datetime(3, 3, 3), tzinfos=_offset, dayfirst=not text[:4].isdigit()):
         raise ValueError(text)
-    return one
+    return moment
 
 
 def _offset(zone: str | None, seconds: int | None) -> int:
@@ -256,7 +276,7 @@ def _offset(zone: str | None, seconds: int | None) -> int:
     return seconds or 0
 
 
-_TEXTS: dict[str, Callable[[Any], object]] = {
+_TEXTS: dict[str, _Reader] = {
     "title": partial(_text, limit=MAX_TITLE),
     "body": partial(_text, limit=MAX_BODY),
     "diff": partial(_text, limit=MAX_DIFF),
@@ -266,7 +286,8 @@ _TEXTS: dict[str, Callable[[Any], object]] = {
     "url": _text,
     "commit": _text,
 }
-_READERS = _TEXTS | {
+_READERS: dict[str, _Reader] = {
+    **_TEXTS,
     "number": read_number,
     "state": _state,
     "draft": _flag,
