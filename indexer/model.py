@@ -16,6 +16,9 @@ Mark = Literal["duplicate", "distinct"]
 MAX_NUMBER = 2**31 - 1
 MAX_TITLE = 10_000
 MAX_BODY = 1_000_000
+MAX_K = 1000
+
+_WEB_ADDRESS = re.compile(r"https?://[\w./:%~?=&#+-]+", re.ASCII)
 
 Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -45,7 +48,7 @@ class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
     commit: str | None = None
     # The fields above that were guessed from commits, and so give way to any other source.
     inferred: tuple[str, ...] = ()
-    # Marks ride on the later record of a pair in an export; a store keeps them apart.
+    # Marks ride on the records in an export; a store keeps them apart.
     duplicate_of: tuple[Number, ...] = ()
     distinct_from: tuple[Number, ...] = ()
 
@@ -111,6 +114,13 @@ class Heading(Struct, frozen=True):
     title: str
     url: str
     state: State | None
+
+
+def heading(repo: str, pull: PullRequest) -> tuple[str, int, str, str, State | None]:
+    """The fields of a Heading, which are also the first of a Match."""
+    # The address becomes a link in pages and terminals, so only a plain web address will do.
+    url = pull.url if pull.url and _WEB_ADDRESS.fullmatch(pull.url) else None
+    return repo, pull.number, pull.title, url or f"https://github.com/{repo}/pull/{pull.number}", pull.state
 
 
 class Match(Heading, frozen=True):

@@ -82,6 +82,11 @@ def field_of(keys: Ints) -> Ints:
     return keys >> HASH_BITS
 
 
+def term_range(keys: Ints, field: int) -> slice:
+    """Where one field's keys lie among ascending keys."""
+    return slice(*keys.searchsorted((field << HASH_BITS, field + 1 << HASH_BITS)).tolist())
+
+
 def count_terms(pulls: Sequence[PullRequest], *, text_only: bool = False) -> Bags:
     """The bags of every field, or just of TEXT_FIELDS."""
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)

@@ -12,7 +12,7 @@ _DAMPED = np.array([field.damped for field in FIELDS])
 
 @dataclass(frozen=True)
 class Vector:
-    """A query. Its cosine with a row, in a field, is the sum of `weight * tf * inverse norm` over its keys."""
+    """A query. Its cosine with a field of a row is the sum of `weight * tf * inverse norm` over its keys."""
 
     keys: Ints  # ascending
     frequencies: Ints

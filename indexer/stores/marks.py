@@ -1,6 +1,6 @@
 """Marks are kept as notes named `mark/LATER/EARLIER`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import structs
 
@@ -31,3 +31,14 @@ def detach_marks(pull: PullRequest) -> tuple[PullRequest, dict[str, str]]:
     notes |= {mark_name(pull.number, other): "distinct" for other in pull.distinct_from}
     notes.pop(mark_name(pull.number, pull.number), None)
     return structs.replace(pull, duplicate_of=(), distinct_from=()), notes
+
+
+def attach_marks(pulls: Iterable[PullRequest], marks: Marks) -> Iterator[PullRequest]:
+    """Both records of a pair carry its mark."""
+    for pull in pulls:
+        own = sorted(marks.get(pull.number, {}).items())
+        yield structs.replace(
+            pull,
+            duplicate_of=tuple(other for other, mark in own if mark == "duplicate"),
+            distinct_from=tuple(other for other, mark in own if mark == "distinct"),
+        )

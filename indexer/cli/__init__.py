@@ -1,0 +1,66 @@
+"""The command line. Each command parses, calls `Index` and renders."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from indexer.cli.text import printable
+from indexer.errors import PrdupError
+
+# Each command, in the order of the help, and the module that holds it.
+_COMMANDS = {
+    "index": "indexing",
+    "find": "finding",
+    "scan": "triage",
+    "mark": "triage",
+    "eval": "inspecting",
+    "analyze": "inspecting",
+    "status": "managing",
+    "export": "managing",
+    "remove": "managing",
+}
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, and turns an expected failure into one line."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        members = vars(import_module(f"indexer.cli.{_COMMANDS[cmd_name]}")).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (PrdupError, OSError) as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.option("--store", metavar="DIR|URL", help="Where the index is. Every command takes it too.")
+@click.version_option(package_name="prdup")
+def prdup(store: str | None) -> None:
+    """Find duplicate pull requests.
+
+    \b
+      prdup index rails/rails
+      prdup find rails/rails 10319
+    """
+
+
+def main() -> None:
+    # Starting BLAS threads costs more than any product that we compute.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    prdup(prog_name="prdup")

@@ -1,0 +1,121 @@
+"""`prdup find`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+from msgspec.structs import replace
+
+from indexer.cli.display import say
+from indexer.cli.matches import show_matches
+from indexer.cli.options import json_option, parse_number, parse_repo, with_index
+from indexer.cli.text import print_json
+from indexer.errors import UnknownPullRequestError
+from indexer.model import MAX_K, Match, Method, PullRequest
+
+if TYPE_CHECKING:
+    from indexer.index import Index
+
+_PULL_URL = re.compile(r"(?:https?://)?[^/]+/([^/]+/[^/]+)/(?:pulls?|-/merge_requests)/(\d+)(?:[/?#].*)?")
+_LIKELY_DUPLICATE = 3
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[OWNER/NAME [NUMBER...] | URL]")
+@click.option("--title", help="Search by this title instead of a number.")
+@click.option("--body", help="Search by this description.")
+@click.option("--body-file", type=click.Path(allow_dash=True), help="Read the description from a file, or -.")
+@click.option("--branch", is_flag=True, help="Search by the commits and diff of the current branch.")
+@click.option("-k", default=10, show_default=True, type=click.IntRange(1, MAX_K), help="Matches to list.")
+@click.option("--earlier", is_flag=True, help="Only pull requests with lower numbers.")
+@click.option(
+    "--method", default="full", show_default=True, type=click.Choice(get_args(Method)), help="How to score."
+)
+@click.option(
+    "--in",
+    "also_in",
+    multiple=True,
+    type=parse_repo,
+    metavar="OWNER/OTHER",
+    help="Search this repository too. Repeatable.",
+)
+@click.option("--check", is_flag=True, help="Exit with 3 when there is a likely duplicate.")
+@json_option
+@with_index
+def find(
+    index: "Index",
+    targets: tuple[str, ...],
+    title: str | None,
+    body: str | None,
+    body_file: str | None,
+    branch: bool,
+    check: bool,
+    as_json: bool,
+    **search: Any,
+) -> None:
+    """List the pull requests most like a given one, or like work not yet submitted.
+
+    \b
+      prdup find rails/rails 10319
+      prdup find https://github.com/rails/rails/pull/10319
+      prdup find rails/rails --title "Fix the port in url_for"
+      prdup find --branch --check
+    """
+    if check and search["method"] != "full":
+        raise click.UsageError("--check needs verdicts, and only --method full gives them.")
+    repo, numbers = _parse_targets(targets, branch)
+    draft = _draft(title, body, body_file, branch)
+    if bool(numbers) == bool(draft):
+        raise click.UsageError("Give either pull-request numbers, or --title, --body or --branch.")
+    queries: list[int | PullRequest] = [draft] if draft else [*numbers]
+    answers = [_find(index, repo, query, search) for query in queries]
+    for query, matches in zip(queries, answers, strict=True):
+        number = query if isinstance(query, int) else None
+        if as_json:
+            print_json({"repo": repo, "number": number, "matches": matches})
+        elif matches:
+            show_matches(repo, matches, f"Like {repo}#{number}" if number else f"In {repo}")
+        else:
+            say(f"Nothing in {repo} is like {f'#{number}' if number else 'that'}.")
+    if check and any(match.verdict == "likely" for matches in answers for match in matches):
+        raise click.exceptions.Exit(_LIKELY_DUPLICATE)
+
+
+def _parse_targets(targets: tuple[str, ...], branch: bool) -> tuple[str, list[int]]:
+    if not targets:
+        if not branch:
+            raise click.UsageError("Give OWNER/NAME and a number, or a pull request's URL.")
+        from indexer.sources.git import default_repo
+
+        return parse_repo(default_repo(Path.cwd())), []
+    first, *numbers = targets
+    if found := _PULL_URL.fullmatch(first) or re.fullmatch(r"([^#]+)#(\d+)", first):
+        first, numbers = found[1], [found[2], *numbers]
+    return parse_repo(first), [parse_number(number) for number in numbers]
+
+
+def _draft(title: str | None, body: str | None, body_file: str | None, branch: bool) -> PullRequest | None:
+    if body_file is not None:
+        if body is not None:
+            raise click.UsageError("Give --body or --body-file, not both.")
+        from indexer.sources.files import read_text
+
+        body = read_text(body_file)
+    if branch:
+        from indexer.sources.git import branch_work
+
+        work = branch_work(Path.cwd())
+        return replace(work, title=title or work.title, body=body or work.body)
+    return None if title is None and body is None else PullRequest(title=title or "", body=body)
+
+
+def _find(index: "Index", repo: str, query: int | PullRequest, search: dict[str, Any]) -> list[Match]:
+    try:
+        return index.find(repo, query, **search)
+    except UnknownPullRequestError:
+        from indexer.sync import fetch_missing
+
+        if isinstance(query, int) and fetch_missing(index, repo, query):
+            return index.find(repo, query, **search)
+        raise

@@ -1,0 +1,69 @@
+"""`prdup eval` and `prdup analyze`."""
+
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from indexer.cli.display import progress, say, show_table
+from indexer.cli.options import json_option, repo_argument, with_index
+from indexer.cli.text import counted, print_json
+from indexer.model import Method
+
+if TYPE_CHECKING:
+    from indexer.index import Index
+
+
+@click.command("eval")
+@repo_argument
+@click.argument("file", metavar="[PAIRS.csv]", required=False, type=click.Path(allow_dash=True))
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    type=click.Choice(get_args(Method)),
+    help="Repeatable. Default: all.",
+)
+@json_option
+@with_index
+def evaluate(index: "Index", repo: str, file: str | None, methods: tuple[Method, ...], as_json: bool) -> None:
+    """Measure how often each method finds known duplicates: those in a file, or those marked.
+
+    \b
+      prdup eval rails/rails pairs.csv
+    """
+    from indexer.sources.pairs import read_pairs
+
+    pairs = read_pairs(file) if file else None
+    methods = methods or get_args(Method)
+    results = []
+    with progress("Scoring methods", len(methods)) as advance:
+        for method in methods:
+            results.append(index.evaluate(repo, pairs, method=method))
+            advance()
+    first = results[0]
+    if as_json:
+        for result in results:
+            print_json(result)
+    else:
+        show_table(
+            ["Method", *(f"Recall@{k}>" for k in first.at), "MRR>"],
+            [[r.method, *(f"{share:.1%}" for share in r.at.values()), f"{r.mrr:.3f}"] for r in results],
+            title=f"{repo}: {counted(first.pairs, 'pair')}",
+        )
+    if first.missing:
+        say(f"Counted as misses: {counted(first.missing, 'pair')} with a pull request that is not indexed.")
+
+
+@click.command()
+@click.argument("text", nargs=-1, required=True)
+@click.option("--store", hidden=True, expose_value=False)
+def analyze(text: tuple[str, ...]) -> None:
+    """Print the terms that the analyzer makes of a text, one a line.
+
+    \b
+      prdup analyze "Fixes ActionDispatch::Http::URL, see #10319"
+    """
+    from indexer.analysis import analyzer
+
+    for term in analyzer.analyze(" ".join(text)):
+        click.echo(term)

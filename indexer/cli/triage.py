@@ -1,0 +1,111 @@
+"""`prdup scan` and `prdup mark`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from indexer import markdown
+from indexer.cli.display import Cell, progress, say, show_table
+from indexer.cli.matches import number_cell
+from indexer.cli.options import json_option, parse_number, repo_argument, with_index
+from indexer.cli.text import counted, print_json
+from indexer.model import Group, Heading, Link, Mark, Scan
+
+if TYPE_CHECKING:
+    from indexer.index import Index
+
+
+@click.command()
+@repo_argument
+@json_option
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
+@with_index
+def scan(index: "Index", repo: str, as_json: bool, as_markdown: bool) -> None:
+    """Group the duplicates among open pull requests, and list those that a merged one covers.
+
+    \b
+      prdup scan rails/rails
+    """
+    if as_json and as_markdown:
+        raise click.UsageError("Give --json or --markdown, not both.")
+    with progress("Scanning", index.status(repo)[0].open) as advance:
+        found = index.scan(repo, on_progress=advance)
+    if as_json:
+        print_json(found)
+    elif as_markdown:
+        click.echo("\n".join(_markdown(found)))
+    else:
+        _show(found)
+        say(_summary(found))
+
+
+@click.command()
+@repo_argument
+@click.argument("a", type=parse_number)
+@click.argument("b", type=parse_number)
+@click.option("--duplicate", is_flag=True, help="They make the same change.")
+@click.option("--distinct", is_flag=True, help="They do not; stop suggesting it.")
+@click.option("--clear", is_flag=True, help="Forget the mark.")
+@with_index
+def mark(index: "Index", repo: str, a: int, b: int, duplicate: bool, distinct: bool, clear: bool) -> None:
+    """Record that two pull requests are, or are not, duplicates, for everyone who shares the index.
+
+    \b
+      prdup mark rails/rails 10319 10227 --duplicate
+    """
+    if duplicate + distinct + clear != 1:
+        raise click.UsageError("Give one of --duplicate, --distinct and --clear.")
+    choice: Mark | None = "duplicate" if duplicate else "distinct" if distinct else None
+    index.mark(repo, a, b, choice)
+    say(f"{repo}: #{a} and #{b} are {f'marked {choice}' if choice else 'not marked'}.")
+
+
+def _summary(found: Scan) -> str:
+    return (
+        f"{found.repo}: {counted(len(found.groups), 'group')} of duplicates among "
+        f"{counted(found.open, 'open pull request')}; {len(found.covered):,} covered by a merged one."
+    )
+
+
+def _why(link: Link) -> str:
+    return "; ".join([f"like #{link.match.number}", *link.match.reasons])
+
+
+def _members(group: Group) -> Iterator[tuple[Heading, list[str]]]:
+    for pull in group.pulls:
+        yield pull, [_why(link) for link in group.links if link.pull.number == pull.number][:1]
+
+
+def _show(found: Scan) -> None:
+    rows: list[list[Cell | str]] = [
+        ["" if place else str(count), number_cell(found.repo, pull), Cell(pull.title, notes=[*why, pull.url])]
+        for count, group in enumerate(found.groups, 1)
+        for place, (pull, why) in enumerate(_members(group))
+    ]
+    if rows:
+        show_table(["Group>", "PR>", "Title"], rows, title="Open duplicates")
+    covered = [
+        [
+            number_cell(found.repo, link.pull),
+            number_cell(found.repo, link.match),
+            Cell(link.pull.title, notes=[f"merged: {link.match.title}", _why(link), link.pull.url]),
+        ]
+        for link in found.covered
+    ]
+    if rows and covered:
+        click.echo()
+    if covered:
+        show_table(["Open>", "Merged>", "Title"], covered, title="Already covered")
+
+
+def _markdown(found: Scan) -> Iterator[str]:
+    yield _summary(found)
+    for count, group in enumerate(found.groups, 1):
+        yield f"\n### Group {count}\n"
+        for pull, why in _members(group):
+            yield " — ".join([f"- {markdown.link(pull)}", *map(markdown.literal, why)])
+    if found.covered:
+        yield "\n### Already covered\n"
+    for link in found.covered:
+        yield f"- {markdown.link(link.pull)} by {markdown.link(link.match)} — {markdown.literal(_why(link))}"

@@ -1,0 +1,1 @@
+"""Orders, explains, judges, groups and evaluates what a store retrieves."""

@@ -1,0 +1,32 @@
+"""Scores a method against known pairs: the later one asks, and every earlier one is a candidate."""
+
+from collections.abc import Iterable
+
+from indexer.model import Method, Recall
+from indexer.ranking.full import rank
+from indexer.ranking.text import rank_by_text
+from indexer.stores.protocol import History
+
+CUTOFFS = (1, 5, 10, 20)
+DEPTH = 100  # an original further down adds nothing to the MRR
+
+
+def evaluate(history: History, pairs: Iterable[tuple[int, int]], method: Method) -> Recall:
+    """A pair that is not in the index is a miss. Marks play no part in the ranking."""
+    ranks: list[int] = []
+    total = missing = 0
+    for pair in pairs:
+        original, duplicate = sorted(pair)
+        total += 1
+        pulls = history.pulls(pair, diffs=method == "full")
+        if len(pulls) < 2:
+            missing += 1
+            continue
+        if method == "full":
+            found = rank(history, pulls[duplicate], duplicate).numbers[:DEPTH].tolist()
+        else:
+            found = rank_by_text(history, pulls[duplicate], method, DEPTH, duplicate).numbers
+        if original in found:
+            ranks.append(found.index(original) + 1)
+    at = {k: sum(place <= k for place in ranks) / total for k in CUTOFFS}
+    return Recall(method, total, missing, at, sum(1 / place for place in ranks) / total)

@@ -1,0 +1,47 @@
+"""The base method: the TF-IDF cosine of the titles, of the descriptions, or their sum."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from indexer.analysis.bags import count_terms, term_range
+from indexer.analysis.fields import FIELD, TEXT_FIELDS
+from indexer.analysis.tfidf import query_vector
+from indexer.model import Match, Method, PullRequest, heading
+from indexer.stores.protocol import History
+
+
+class Scored(NamedTuple):
+    numbers: list[int]
+    scores: list[float]
+    cosines: list[list[float]]
+
+
+def rank_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> Scored:
+    """The k best, leaving out `pull` itself. Ties go to the lower number."""
+    bag = count_terms([pull], text_only=True)
+    terms = slice(None) if method == "tfidf" else term_range(bag.keys, FIELD[method])
+    keys = bag.keys[terms]
+    query = query_vector(keys, bag.counts[terms], history.frequencies(keys), history.size)
+    if not len(query.keys):
+        return Scored([], [], [])
+    numbers, cosines = history.nearest_text(pull, query, k + 1, before)
+    # Rounded, so that equal texts tie whatever order their sums were taken in.
+    cosines = cosines.round(9)
+    scores = cosines.sum(axis=1).round(9)
+    order = np.lexsort((numbers, -scores))
+    order = order[(numbers[order] != pull.number) & (scores[order] > 0)][:k]
+    return Scored(numbers[order].tolist(), scores[order].tolist(), cosines[order].tolist())
+
+
+def find_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> list[Match]:
+    scored = rank_by_text(history, pull, method, k, before)
+    pulls = history.pulls(scored.numbers)
+    matches = []
+    for number, score, cosines in zip(*scored, strict=True):
+        if number in pulls:  # unless it was removed a moment ago
+            fields = dict(zip(TEXT_FIELDS, cosines, strict=True))
+            if method != "tfidf":
+                fields = {method: fields[method]}
+            matches.append(Match(*heading(history.repo, pulls[number]), score, None, fields, ()))
+    return matches

@@ -1,0 +1,108 @@
+"""A segment is a set of rows that never changes, with the postings of each key in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from indexer.analysis.bags import Bags, Floats, Ints, field_of, gather, run_bounds, term_range
+from indexer.analysis.fields import FIELDS, TEXT_FIELDS
+from indexer.analysis.tfidf import idf, inverse, tf
+from indexer.stores.embedded.arrays import Arrays
+
+
+@dataclass(frozen=True)
+class Segment(Bags):
+    """The rows that hold `vocabulary[i]` are `holders[starts[i]:starts[i + 1]]`, `held` times each."""
+
+    vocabulary: Ints
+    starts: Ints
+    holders: Ints
+    held: Ints
+
+    def spans(self, keys: Ints) -> tuple[Ints, Ints]:
+        """Where the postings of each key start and end."""
+        if not len(self.vocabulary):
+            return np.zeros_like(keys), np.zeros_like(keys)
+        first = self.vocabulary.searchsorted(keys)
+        return self.starts[first], self.starts[first + (self.vocabulary.take(first, mode="clip") == keys)]
+
+    def frequencies(self, keys: Ints) -> Ints:
+        starts, ends = self.spans(keys)
+        return ends - starts
+
+    def text_sums(self, keys: Ints, weights: Floats, *, squared: bool = False) -> Floats:
+        """For each row, the sum of weight times count over these keys."""
+        starts, ends = self.spans(keys)
+        rows, counts = gather(starts, ends, self.holders, self.held)
+        values = weights.repeat(ends - starts)
+        values *= counts
+        if squared:
+            values *= counts
+        return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
+
+    def cosine_sums(self, keys: Ints, weights: Floats, inverse_norms: Floats) -> Floats:
+        """For each row, the sum of its cosines in all fields."""
+        starts, ends = self.spans(keys)
+        rows, counts = gather(starts, ends, self.holders, self.held)
+        fields = field_of(keys).repeat(ends - starts)
+        values = weights.repeat(ends - starts) * tf(counts, fields)
+        values *= inverse_norms.take(fields * len(self) + rows)
+        return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
+
+
+def live_frequencies(keys: Ints, segments: Sequence[Segment], gone: Segment | None) -> Ints:
+    frequencies = -gone.frequencies(keys) if gone else np.zeros(len(keys), np.int64)
+    for segment in segments:
+        frequencies += segment.frequencies(keys)
+    return frequencies
+
+
+def invert(bags: Bags) -> Segment:
+    order, keys = _sorted(bags.keys)
+    starts = run_bounds(keys)
+    rows = bags.rows().astype(np.min_scalar_type(len(bags)))
+    return Segment(
+        *(bags.numbers, bags.times, bags.offsets, bags.keys, bags.counts),
+        *(keys[starts[:-1]], starts.astype(np.int32), rows[order], bags.counts[order]),
+    )
+
+
+def _sorted(keys: Ints) -> tuple[Ints, Ints]:
+    """`argsort`, in a third of the time: NumPy sorts values far faster than it sorts indices."""
+    index_bits = len(keys).bit_length()
+    order = keys >> max(index_bits - 7, 0)  # a key leaves 7 bits free
+    order <<= index_bits
+    order |= np.arange(len(keys), dtype=np.int32)
+    order.sort()
+    order &= (1 << index_bits) - 1
+    keys = keys[order]
+    # A few keys agree in all the bits that were kept, and are still interleaved.
+    for place in (keys[1:] < keys[:-1]).nonzero()[0].tolist():
+        if keys[place + 1] < keys[place]:
+            low = int(keys[place]) >> index_bits << index_bits
+            run = slice(*keys.searchsorted([low, low + (1 << index_bits)]))
+            within = keys[run].argsort(kind="stable")
+            keys[run], order[run] = keys[run][within], order[run][within]
+    return order, keys
+
+
+def measure(segment: Segment, frequencies: Ints, size: int) -> Arrays:
+    """The norms of a segment, given the frequency of its vocabulary among `size` pull requests.
+
+    `moments[field, p]` sums count**2 * idf**p, from which a text norm follows for any later size.
+    """
+    squares = np.zeros((len(FIELDS), len(segment)))
+    moments = np.zeros((len(TEXT_FIELDS), 3, len(segment)))
+    for field in range(len(FIELDS)):
+        terms = term_range(segment.vocabulary, field)
+        starts = segment.starts[terms.start : terms.stop + 1]
+        rows, counts = segment.holders[starts[0] : starts[-1]], segment.held[starts[0] : starts[-1]]
+        rarity = idf(frequencies[terms], size).repeat(np.diff(starts))
+        squared_tf = tf(counts, np.broadcast_to(field, counts.shape)) ** 2
+        squares[field] = np.bincount(rows, squared_tf * rarity**2, len(segment))
+        if field < len(TEXT_FIELDS):
+            moments[field, 0] = np.bincount(rows, squared_tf, len(segment))
+            moments[field, 1] = np.bincount(rows, squared_tf * rarity, len(segment))
+            moments[field, 2] = squares[field]
+    return {"inverse_norms": inverse(squares).astype(np.float32), "moments": moments}

@@ -1,0 +1,68 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from indexer import Index
+
+ROOT = Path(__file__).parents[1]
+SHOP = ROOT / "examples" / "shop.jsonl"
+
+pytest_plugins = ["tests.search_server"] if (ROOT / "tests" / "search_server.py").exists() else []
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """No test may touch the developer's store, cache or tokens."""
+    for name in ("PRDUP_SERVER", "PRDUP_TOKEN", "GITHUB_TOKEN", "GH_TOKEN", "GITHUB_API_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PRDUP_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if not os.environ.get("PRDUP_CORPORA"):
+        pytest.skip("PRDUP_CORPORA does not name the folder of real pull requests")
+    return Path(os.environ["PRDUP_CORPORA"]).absolute()
+
+
+@pytest.fixture(params=["embedded", "elastic"])
+def store_location(request, tmp_path):
+    return str(tmp_path / "store") if request.param == "embedded" else request.getfixturevalue("elastic_url")
+
+
+@pytest.fixture
+def index(store_location):
+    """An empty index, once on each store."""
+    with Index(store_location) as opened:
+        yield opened
+
+
+@pytest.fixture
+def embedded():
+    """An empty index on the store that `prdup` uses by default in this test."""
+    with Index() as opened:
+        yield opened
+
+
+@pytest.fixture
+def prdup():
+    """Runs the real command. It must exit with `code`, and never in a traceback."""
+
+    def run(*arguments, code=0, **options):
+        command = [sys.executable, "-m", "indexer", *map(str, arguments)]
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
