@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
-from types import ModuleType
+from typing import Any
 
 from indexer.analysis.definition import BIGRAM_PATTERN, STOP_WORDS, TOKEN_PATTERN, UNSTEMMED_PATTERN
 
@@ -37,24 +37,27 @@ def token_terms(token: str) -> tuple[str, ...]:
     return (word if _UNSTEMMED.match(word) else _stemmer()(word),)
 
 
+class _RestOfNltk:
+    """The stemmer takes from the rest of nltk only an abstract base class, and helpers for its demo."""
+
+    def __getattr__(self, name: str) -> type:
+        return object
+
+
 @cache
 def _stemmer() -> Callable[[str], str]:
-    # This mode is the one that agrees with Lucene.
-    stem: Callable[[str], str] = _nltk_stem("porter").PorterStemmer(mode="MARTIN_EXTENSIONS").stem
-    return stem
+    """Runs nltk's `porter.py` alone, because `import nltk` takes longer than a whole `prdup find`."""
 
-
-def _nltk_stem(name: str) -> ModuleType:
-    """Load one module of `nltk.stem` alone: `import nltk` takes longer than a whole `prdup find`."""
-
-    def import_lightly(module: str, *args: object) -> ModuleType:
-        return _nltk_stem("api") if module == "nltk.stem.api" else __import__(module, *args)  # type: ignore[arg-type]
+    def import_lightly(name: str, *rest: Any) -> object:
+        return _RestOfNltk() if name.startswith("nltk") else __import__(name, *rest)
 
     nltk = find_spec("nltk")
     assert nltk and nltk.submodule_search_locations
-    spec = PathFinder.find_spec(name, [f"{folder}/stem" for folder in nltk.submodule_search_locations])
+    spec = PathFinder.find_spec("porter", [f"{folder}/stem" for folder in nltk.submodule_search_locations])
     assert spec and spec.loader
-    module = module_from_spec(spec)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_lightly}
-    spec.loader.exec_module(module)
-    return module
+    porter = module_from_spec(spec)
+    vars(porter)["__builtins__"] = vars(builtins) | {"__import__": import_lightly}
+    spec.loader.exec_module(porter)
+    # This mode is the one that agrees with Lucene.
+    stem: Callable[[str], str] = porter.PorterStemmer(mode="MARTIN_EXTENSIONS").stem
+    return stem
