@@ -1,0 +1,91 @@
+"""Runs git so that the user's settings change no result, start no program and reach no host."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO
+
+from indexer.errors import InputError, SourceError
+
+MAX_BLOB = 1024 * 1024
+
+_SETTINGS = {
+    "core.attributesFile": os.devnull,
+    "core.bigFileThreshold": str(MAX_BLOB),  # a larger file counts as binary, and is never diffed
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    # Git would map a whole pack, and what it touches counts as our memory.
+    "core.packedGitLimit": "192m",
+    "core.packedGitWindowSize": "16m",
+    "i18n.logOutputEncoding": "UTF-8",
+}
+# A hook that calls prdup inherits these, and they would point git away from the directory asked for.
+_DROPPED = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_NAMESPACE", "GIT_DIFF_OPTS"}
+_ALWAYS = {
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+# A partial clone would otherwise download, and keep, each blob that it lacks.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+class GitError(SourceError):
+    """Git ran, and gave up."""
+
+
+def git(
+    directory: Path,
+    *arguments: str,
+    lines: Iterable[str] = (),
+    output: IO[bytes] | None = None,
+    online: Mapping[str, str] | None = None,
+) -> bytes:
+    """What git prints, unless it goes to `output`. `online` allows the network, and adds to the environment."""
+    settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
+    inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(directory), *settings, *arguments],
+            input="".join(f"{line}\n" for line in lines).encode(),
+            stdout=output or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**inherited, **_ALWAYS, **(_OFFLINE if online is None else online)},
+            check=False,
+        )
+    except OSError as error:
+        raise SourceError(f"Cannot run git: {error.strerror}. Is it installed and on the PATH?") from error
+    if done.returncode < 0:
+        raise SourceError(f"git {arguments[0]} was ended by signal {-done.returncode}.")
+    if done.returncode:
+        raise GitError(f"git {arguments[0]} failed: {_complaint(done.stderr)}")
+    return done.stdout or b""
+
+
+def ask(directory: Path, *arguments: str) -> str:
+    """A short answer, which is empty when git has none."""
+    try:
+        return text(git(directory, *arguments)).strip()
+    except GitError:
+        return ""
+
+
+def require_repository(directory: Path) -> None:
+    try:
+        git(directory, "rev-parse", "--git-dir")
+    except GitError as error:
+        reason = str(error).partition("failed: ")[2]
+        raise InputError(f"Cannot read {directory} as a git clone: {reason}") from error
+
+
+def text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def _complaint(stderr: bytes) -> str:
+    said = text(stderr).strip().splitlines() or ["it gave no reason"]
+    fatal = next((line for line in said if line.startswith("fatal: ")), said[-1])
+    return fatal.removeprefix("fatal: ")[:500]
