@@ -140,8 +140,6 @@ def _csv_pulls(blocks: Iterable[str]) -> Iterator[PullRequest]:
     day_first = _day_first(ahead, {at for at in columns if records.field_name(header[at]) in records.DATES})
     del ahead  # or `tee` would keep every row for it
     for line, cells in rows:
-        if any(map(str.strip, cells[len(header) :])):
-            raise LineError(line, "the row has more cells than the header. Put quotes around its text.")
         if cells != header:  # joined files repeat it
             row = {key: cells[at] for at, key in columns.items() if at < len(cells) and cells[at].strip()}
             yield _pull(line, {key: _trimmed(key, cell) for key, cell in row.items()}, day_first)

@@ -42,6 +42,8 @@ class TooLongError(LineError):
 def opened(file: File, name: str | None = None) -> Iterator[Iterator[str]]:
     """The text of a file, block by block. Any failure inside the `with` gets the file's name."""
     if file == "-":
+        if sys.stdin is None:
+            raise InputError("standard input is closed.")
         file, name = sys.stdin.buffer, name or "standard input"
     try:
         with ExitStack() as stack:
@@ -132,15 +134,18 @@ def _encoding(block: bytes) -> str:
 def lines(blocks: Iterable[str]) -> Iterator[str]:
     """Lines that end in \\n, whichever ending the file has."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    rest, count = "", 0
+    begun, count = io.StringIO(), 0
     for block in blocks:
-        *whole, rest = (rest + newlines.decode(block)).split("\n")
-        yield from (line + "\n" for line in whole)
-        count += len(whole)
-        if len(rest) > MAX_RECORD:
+        *ends, rest = newlines.decode(block).split("\n")
+        if ends:
+            ends[0], begun = begun.getvalue() + ends[0], io.StringIO()
+        yield from (line + "\n" for line in ends)
+        count += len(ends)
+        begun.write(rest)
+        if begun.tell() > MAX_RECORD:
             raise TooLongError(count + 1)
-    if rest:
-        yield rest
+    if last := begun.getvalue() + newlines.decode("", final=True):
+        yield last
 
 
 def table(blocks: Iterable[str], *starts: Callable[[Sequence[str]], bool]) -> Iterator[Row]:
@@ -164,7 +169,7 @@ def table(blocks: Iterable[str], *starts: Callable[[Sequence[str]], bool]) -> It
 
 
 def _rows(source: Iterable[str], delimiter: str, above: int) -> Iterator[Row]:
-    first, size = above + 1, 0
+    first, size, width = above + 1, 0, 0
 
     def limited() -> Iterator[str]:  # quoted cells let one row run over any number of lines
         nonlocal size
@@ -179,6 +184,11 @@ def _rows(source: Iterable[str], delimiter: str, above: int) -> Iterator[Row]:
         for cells in reader:
             if len(cells) > MAX_COLUMNS:
                 raise LineError(first, f"the row is over the limit of {MAX_COLUMNS:,} cells.")
+            width = width or len(cells)
+            if any(map(str.strip, cells[width:])):
+                raise LineError(
+                    first, f"the row has more than {width} cells. Quote any cell with {delimiter!r}."
+                )
             if any(map(str.strip, cells)):
                 yield first, cells
             first, size = above + reader.line_num + 1, 0
