@@ -1,6 +1,7 @@
 """Reads `mappings/`, the one definition of the analyzer and the index."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,3 +21,21 @@ TOKEN_PATTERN: str = "|".join(ANALYZER["tokens"].values()).replace("<W>", ANALYZ
 BIGRAM_PATTERN: str = ANALYZER["bigram_pattern"].replace("<B>", ANALYZER["bigram_characters"])
 UNSTEMMED_PATTERN: str = ANALYZER["unstemmed_pattern"]
 STOP_WORDS: frozenset[str] = frozenset(ANALYZER["stop_words"])
+
+
+def index_definitions(fields: Iterable[str]) -> Any:
+    """`index.json`, with the analyzer and these fields in its blanks."""
+    blanks = {
+        "<TOKEN_PATTERN>": TOKEN_PATTERN,
+        "<BIGRAM_PATTERN>": BIGRAM_PATTERN,
+        "<UNSTEMMED_PATTERN>": UNSTEMMED_PATTERN,
+        "<STOP_WORDS>": sorted(STOP_WORDS),
+        "<FLOAT_PER_FIELD>": {field: {"type": "float", "index": False} for field in fields},
+    }
+
+    def fill(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: fill(value) for name, value in part.items()}
+        return blanks.get(part, part) if isinstance(part, str) else part
+
+    return fill(read_mapping("index"))
