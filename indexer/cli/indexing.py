@@ -1,12 +1,14 @@
 """`prdup index`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from indexer.cli.display import progress, say
 from indexer.cli.options import repo_argument, with_index
+from indexer.cli.text import counted
 from indexer.model import Changes, PullRequest
 
 if TYPE_CHECKING:
@@ -19,18 +21,61 @@ if TYPE_CHECKING:
     "--file",
     "files",
     multiple=True,
-    required=True,
     type=click.Path(allow_dash=True),
     help="JSON Lines, JSON or CSV; may be gzipped, or - for stdin. Repeatable.",
 )
+@click.option(
+    "--git",
+    "clone",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Read refs/pull/*/head of a clone: commits, files and diffs.",
+)
+@click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
+@click.option(
+    "--api-url", metavar="URL", help="For Enterprise Server: https://HOST/api/v3. Default: GITHUB_API_URL."
+)
 @with_index
-def index_command(index: "Index", repo: str, files: tuple[str, ...]) -> None:
-    """Add a repository's pull requests to the index.
+def index_command(
+    index: "Index", repo: str, files: tuple[str, ...], clone: Path | None, no_diffs: bool, api_url: str | None
+) -> None:
+    """Add a repository's pull requests to the index, from GitHub unless told otherwise.
 
     \b
+      prdup index rails/rails
+      prdup index rails/rails --git ~/src/rails
       prdup index acme/shop --file pulls.jsonl.gz
     """
-    _report(repo, _index_files(index, repo, files))
+    if (files or clone) and (no_diffs or api_url):
+        raise click.UsageError(
+            "--no-diffs and --api-url are for a sync from GitHub, not for --file or --git."
+        )
+    if files:
+        _report(repo, _index_files(index, repo, files))
+    if clone:
+        _index_clone(index, repo, clone)
+    if not (files or clone):
+        _sync(index, repo, api_url, diffs=not no_diffs)
+
+
+def _sync(index: "Index", repo: str, api_url: str | None, *, diffs: bool) -> None:
+    from indexer.cli.watching import watching
+    from indexer.sync import sync
+
+    with watching() as watcher:
+        done = sync(index, repo, api_url=api_url, diffs=diffs, watcher=watcher)
+    _report(done.repo, done.text)
+    if done.diffs and done.diffs.updated:
+        say(f"{done.repo}: read {counted(done.diffs.updated, 'diff')}.")
+
+
+def _index_clone(index: "Index", repo: str, clone: Path) -> None:
+    from indexer.cli.watching import watching
+    from indexer.sync import index_clone
+
+    with watching() as watcher:
+        changes = index_clone(index, repo, clone, watcher=watcher)
+    _report(repo, changes)
 
 
 def _index_files(index: "Index", repo: str, files: tuple[str, ...]) -> Changes:

@@ -13,9 +13,9 @@ from indexer.sources.git.graph import Work
 from indexer.sources.git.refs import main_remote, read_refs
 
 # Branches that pull requests are sent to besides the default one: 2.x, v1.5, release/3.1, 7-1-stable.
-_LONG_LIVED = re.compile(
-    r"refs/remotes/[^/]+/(?:main|master|trunk|develop|dev|next|stable"
-    r"|(?:(?:release|releases|stable|maint|support)[-/_])?v?\d+(?:[._-](?:\d+|x))+(?:-stable)?)"
+_LONG_LIVED = (
+    r"main|master|trunk|develop|dev|next|stable"
+    r"|(?:(?:release|releases|stable|maint|support)[-/_])?v?\d+(?:[._-](?:\d+|x))+(?:-stable)?"
 )
 _OWNER_AND_NAME = re.compile(r"[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/*$")
 
@@ -26,7 +26,9 @@ def branch_work(directory: Path) -> PullRequest:
     head = ask(directory, "rev-parse", "--verify", "--quiet", "HEAD^{commit}")
     name = ask(directory, "symbolic-ref", "--quiet", "--short", "HEAD") or None
     refs = read_refs(directory, pulls=False)
-    bases = [sha for ref, sha in refs.branches.items() if _LONG_LIVED.fullmatch(ref)]
+    remote, _ = main_remote(directory) or ("origin", "")
+    long_lived = re.compile(f"refs/remotes/{remote}/(?:{_LONG_LIVED})")
+    bases = [sha for ref, sha in refs.branches.items() if long_lived.fullmatch(ref)]
     bases += [refs.default] if refs.default else []
     if not head or not bases:
         raise InputError(
@@ -36,7 +38,7 @@ def branch_work(directory: Path) -> PullRequest:
     commits = text(git(directory, *arguments, lines=[head, *(f"^{sha}" for sha in bases)])).split()
     if not commits:
         raise InputError(
-            f"{name or 'HEAD'} has no commits of its own. Commit the work on a branch, or search with --title."
+            f"{name or 'HEAD'} has no commits of its own. Commit the work, or search with --title."
         )
     base = ask(directory, "merge-base", head, *bases)
     if not base:

@@ -42,14 +42,15 @@ def git(
     *arguments: str,
     lines: Iterable[str] = (),
     output: IO[bytes] | None = None,
+    settings: Mapping[str, str] | None = None,
     online: Mapping[str, str] | None = None,
 ) -> bytes:
-    """What git prints, unless it goes to `output`. `online` allows the network, and adds to the environment."""
-    settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
+    """What git prints, unless it goes to `output`. `online` allows the network, with those variables set."""
+    options = [word for pair in {**_SETTINGS, **(settings or {})}.items() for word in ("-c", "=".join(pair))]
     inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
     try:
         done = subprocess.run(
-            ["git", "-C", str(directory), *settings, *arguments],
+            ["git", "-C", str(directory), *options, *arguments],
             input="".join(f"{line}\n" for line in lines).encode(),
             stdout=output or subprocess.PIPE,
             stderr=subprocess.PIPE,

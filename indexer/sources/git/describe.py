@@ -39,7 +39,7 @@ def describe(directory: Path, works: Sequence[Work]) -> list[PullRequest]:
                 created_at=min((message.written for message in own), default=None),
                 files=patch.files,
                 diff=patch.diff,
-                commit=work.head,
+                commit=None if patch.diff is None else work.head,  # so that a later run tries again
             )
         )
     return records

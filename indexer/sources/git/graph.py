@@ -1,4 +1,4 @@
-"""Works out, from the commit graph alone, which commits are a pull request's own and whether it was merged."""
+"""Works out from the commit graph which commits are a pull request's own, and whether it was merged."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _SQUASH = re.compile(rb"\(#(\d{1,10})\)$")
 
 
 class Work(NamedTuple):
-    """A head, the commit to diff it against, and the commits between them that tell its story, oldest first."""
+    """A head, the commit to diff it against, and the commits whose messages describe it, oldest first."""
 
     head: str
     base: str | None

@@ -10,13 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
+from indexer.sources.git.caps import MAX_DIFFED_FILES, MAX_FILE_DIFF, MAX_FILES, fit
 from indexer.sources.git.command import GitError, git, text
 from indexer.sources.git.graph import Work
-
-MAX_FILES = 3000
-MAX_DIFF = 128 * 1024
-MAX_FILE_DIFF = 16 * 1024
-MAX_DIFFED_FILES = 256
 
 _DIFF_TREE = ("diff-tree", "--stdin", "-r", "--root", "--raw", "--no-commit-id", "--no-abbrev")
 PATCH = ("-p", "-U0", "-M", "-l200", "--no-ext-diff", "--no-textconv", "--no-color", "--indent-heuristic")
@@ -64,7 +60,7 @@ def _until_failure(directory: Path, works: Sequence[Work], options: Sequence[str
                     yield _patch(listing, sections)
                 listing, sections = piece, []
             elif len(sections) < MAX_DIFFED_FILES:
-                sections.append(_SECTION + piece[:MAX_FILE_DIFF])
+                sections.append(_SECTION + _INDEX_LINE.sub(b"", piece[: 2 * MAX_FILE_DIFF], 1))
 
 
 def _pieces(printed: IO[bytes]) -> Iterator[bytes]:
@@ -80,23 +76,8 @@ def _pieces(printed: IO[bytes]) -> Iterator[bytes]:
 
 
 def _patch(listing: bytes, sections: list[bytes]) -> Patch:
-    """Each line has its line end in front of it."""
     files = tuple(text(_unquoted(line[3])) for line in islice(_RAW_LINE.finditer(listing), MAX_FILES))
-    share = _fair_share([len(section) for section in sections])
-    kept = [part if len(part) <= share else part[: part.rfind(b"\n", 0, share)] for part in sections]
-    diff = _INDEX_LINE.sub(b"", b"".join(kept))
-    return Patch(files, text(diff[1:] + b"\n") if diff else "")
-
-
-def _fair_share(sizes: list[int]) -> int:
-    """The most that one file may take: small files stay whole, and large ones share what is left."""
-    left = MAX_DIFF
-    for done, size in enumerate(sorted(sizes)):
-        share = min(left // (len(sizes) - done), MAX_FILE_DIFF)
-        if size > share:
-            return share
-        left -= size
-    return MAX_FILE_DIFF
+    return Patch(files, fit(sections))
 
 
 def _salvage(directory: Path, work: Work) -> Patch:

@@ -1,0 +1,54 @@
+"""The bare clone that prdup keeps for a repository."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from indexer.sources.git.command import git
+
+_REFSPECS = (
+    "+HEAD:refs/remotes/origin/HEAD",
+    "+refs/heads/*:refs/heads/*",
+    "+refs/tags/*:refs/tags/*",
+    "+refs/pull/*/head:refs/pull/*/head",
+)
+# The token stays in the environment, and git asks for it only when the one host wants it.
+_HELPER = '!f() { echo username=x-access-token; echo "password=$PRDUP_GIT_TOKEN"; }; f'
+
+
+@contextmanager
+def mirror(directory: Path, url: str, token: str | None) -> Iterator[Path]:
+    """Creates or updates the clone, and keeps other runs out of it while it is in use."""
+    directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with FileLock(directory.with_name(f"{directory.name}.lock")):
+        # What a killed fetch leaves behind would stop the next one, or fill the disk.
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
+            for leftover in directory.glob(pattern):
+                leftover.unlink()
+        # HEAD names no branch, so the default one is always the remote's.
+        git(directory, "init", "--quiet", "--bare", "--template=", "--initial-branch=prdup/none")
+        git(
+            directory,
+            *("fetch", "--quiet", "--prune", "--no-recurse-submodules", "--no-write-fetch-head"),
+            *(url, *_REFSPECS),
+            settings=_fetch_settings(url, token),
+            online={"PRDUP_GIT_TOKEN": token or "", "GIT_ASKPASS": ""},
+        )
+        git(directory, "pack-refs", "--all")
+        yield directory
+
+
+def _fetch_settings(url: str, token: str | None) -> dict[str, str]:
+    host = urlsplit(url)
+    return {
+        "credential.helper": "",  # the user's own helpers would save the token
+        **({f"credential.{host.scheme}://{host.netloc}.helper": _HELPER} if token else {}),
+        "fetch.fsckObjects": "false",  # old histories hold malformed commits
+        "gc.autoDetach": "false",
+        "maintenance.autoDetach": "false",
+        "http.lowSpeedLimit": "1",
+        "http.lowSpeedTime": "600",
+    }
