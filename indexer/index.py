@@ -51,7 +51,7 @@ class Index:
 
     def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
         """Add or update pull requests. If any is bad, none is stored."""
-        return self.store.add(repo_name(repo), map(_valid, pulls))
+        return self.store.add(repo_name(repo), map(_storable, pulls))
 
     def get(self, repo: str, number: int) -> PullRequest:
         return _pull(self.store.history(repo_name(repo)), number, diffs=True)
@@ -71,7 +71,10 @@ class Index:
         if not 1 <= k <= MAX_K:
             raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
         history = self.store.history(repo_name(repo))
-        pull = query if isinstance(query, PullRequest) else _pull(history, query, diffs=method == "full")
+        if isinstance(query, PullRequest):
+            pull = _valid(query)
+        else:
+            pull = _pull(history, query, diffs=method == "full")
         before = pull.number if earlier and pull.number else MAX_NUMBER + 1
         matches = _find(history, pull, method, k, before)
         if others := sorted(set(map(repo_name, also_in)) - {history.repo}):
@@ -189,11 +192,16 @@ _decode = msgspec.msgpack.Decoder(PullRequest).decode
 
 
 def _valid(pull: PullRequest) -> PullRequest:
-    """Constructing a PullRequest checks nothing, and a stored record must read back."""
+    """Constructing a PullRequest checks nothing."""
     try:
-        pull = _decode(msgspec.msgpack.encode(pull))
+        return _decode(msgspec.msgpack.encode(pull))
     except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"Pull request {getattr(pull, 'number', '?')}: {error}") from error
+        which = f"#{pull.number}" if getattr(pull, "number", 0) else "The pull request"
+        raise InputError(f"{which} is not valid: {error}") from error
+
+
+def _storable(pull: PullRequest) -> PullRequest:
+    pull = _valid(pull)
     if not pull.number:
         raise InputError(f"The pull request titled {pull.title[:80]!r} has no number.")
     return pull

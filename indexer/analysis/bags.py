@@ -1,9 +1,9 @@
 """Counts the terms of many pull requests into arrays. A term travels as a key: its field, then its hash."""
 
 import json
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from indexer.analysis.analyzer import tokenize
 from indexer.analysis.definition import ANALYZER
-from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, parts, text_parts
+from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field
+from indexer.analysis.parts import Parts, all_parts
 from indexer.model import PullRequest
 
 Ints = NDArray[np.integer[Any]]
@@ -22,6 +23,7 @@ Floats = NDArray[np.floating[Any]]
 FINGERPRINT = xxh3_64_hexdigest(json.dumps([REVISION, ANALYZER, [field.name for field in FIELDS]]).encode())
 
 HASH_BITS = 51
+_SPARE_BITS = 64 - HASH_BITS
 _KEY_BITS = HASH_BITS + 5
 _ROWS_PER_SORT = 2 ** (63 - _KEY_BITS)  # a row's position shares one integer with each of its keys
 _MAX_CACHED = 400_000
@@ -74,8 +76,13 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
+def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
+    tag = field << HASH_BITS
+    return array("q", [tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for term in terms])
+
+
 def term_key(field: int, term: str) -> int:
-    return field << HASH_BITS | xxh3_64_intdigest(term.encode(errors="replace")) >> 64 - HASH_BITS
+    return term_keys(field, [term])[0]
 
 
 def field_of(keys: Ints) -> Ints:
@@ -87,30 +94,34 @@ def term_range(keys: Ints, field: int) -> slice:
     return slice(*keys.searchsorted((field << HASH_BITS, field + 1 << HASH_BITS)).tolist())
 
 
-def count_terms(pulls: Sequence[PullRequest], *, text_only: bool = False) -> Bags:
-    """The bags of every field, or just of TEXT_FIELDS."""
+def count_terms(pulls: Sequence[PullRequest]) -> Bags:
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)
-    return join([_count(pulls[start : start + _ROWS_PER_SORT], text_only) for start in starts])
+    return join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
 
 
-def _count(pulls: Sequence[PullRequest], text_only: bool) -> Bags:
-    cut, caches = (text_parts, _TEXT_KEYS) if text_only else (parts, _ALL_KEYS)
-    packed = [
-        b"".join([caches[part].of(pieces) for part, pieces in cut(pull).items() if pieces]) for pull in pulls
-    ]
+def count_parts(parts: Parts, *, text_only: bool = False) -> tuple[Ints, Ints]:
+    """The ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
+    return _tally(np.frombuffer(bytearray(_pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS)), np.int64))
+
+
+def _count(pulls: Sequence[PullRequest]) -> Bags:
+    packed = [_pack(all_parts(pull), _ALL_KEYS) for pull in pulls]
     tags = np.arange(len(pulls)) << _KEY_BITS
-    tagged = np.frombuffer(b"".join(packed), "<i8") | tags.repeat([len(keys) // 8 for keys in packed])
-    tagged.sort()
-    bounds = run_bounds(tagged)
-    tagged, counts = tagged[bounds[:-1]], bounds[1:] - bounds[:-1]
-    times = [(_seconds(pull.created_at), _seconds(pull.closed_at or pull.merged_at)) for pull in pulls]
+    lengths = [len(keys) // 8 for keys in packed]
+    tagged, counts = _tally(np.frombuffer(b"".join(packed), np.int64) | tags.repeat(lengths))
     return Bags(
         np.array([pull.number for pull in pulls], np.int64),
-        np.array(times).reshape(-1, 2),
-        np.concatenate([tagged.searchsorted(tags), [len(tagged)]]),
+        np.array([times_of(pull) for pull in pulls]).reshape(-1, 2),
+        np.append(tagged.searchsorted(tags), len(tagged)),
         tagged & (1 << _KEY_BITS) - 1,
         counts.astype(np.min_scalar_type(counts.max(initial=0))),
     )
+
+
+def _tally(keys: Ints) -> tuple[Ints, Ints]:
+    keys.sort()
+    bounds = run_bounds(keys)
+    return keys[bounds[:-1]], bounds[1:] - bounds[:-1]
 
 
 def run_bounds(ordered: Ints) -> Ints:
@@ -120,41 +131,42 @@ def run_bounds(ordered: Ints) -> Ints:
     return changes.nonzero()[0]
 
 
-def _seconds(moment: datetime | None) -> float:
-    return moment.timestamp() if moment else np.nan
+def times_of(pull: PullRequest) -> tuple[float, float]:
+    opened, closed = pull.created_at, pull.closed_at or pull.merged_at
+    return opened.timestamp() if opened else np.nan, closed.timestamp() if closed else np.nan
 
 
-class _PieceKeys(dict[str, bytes]):
-    """The packed keys that a piece of one part gives in all fields. Most pieces have been seen before."""
+def _pack(parts: Parts, readers: Mapping[str, "_PartReader"]) -> bytes:
+    return b"".join([readers[part].keys_of(pieces) for part, pieces in parts.items() if pieces])
 
-    def __init__(self, part: str, field_count: int) -> None:
-        fields = enumerate(FIELDS[:field_count])
-        self.readers = [(position, field.reads[part]) for position, field in fields if part in field.reads]
-        self.tokenized = part in TOKENIZED
 
-    def of(self, pieces: Iterable[str]) -> bytes:
+class _PartReader(dict[str, bytes]):
+    """Remembers the packed keys that each piece of a part gives in all fields: most pieces come again."""
+
+    def __init__(self, part: str, fields: Sequence[Field]) -> None:
+        reads = [(position, field.reads[part]) for position, field in enumerate(fields) if part in field.reads]
+        self._verbatim = [field for field, read in reads if read is None]
+        self._reads = [(field, read) for field, read in reads if read]
+        self._tokenized = part in TOKENIZED
+
+    def keys_of(self, pieces: Sequence[str]) -> bytes:
         if len(self) > _MAX_CACHED:
             self.clear()
-        return b"".join(map(self.__getitem__, pieces))
+        packed = b"".join(map(self.__getitem__, pieces)) if self._reads else b""
+        for field in self._verbatim:
+            packed += term_keys(field, pieces).tobytes()
+        return packed
 
     def __missing__(self, piece: str) -> bytes:
-        if self.tokenized and (tokens := tokenize(piece)) != [piece]:
-            keys = b"".join([self.get(token) or self._analyse(token) for token in tokens])
-            self[piece] = keys
+        if self._tokenized and (tokens := tokenize(piece)) != [piece]:
+            self[piece] = keys = b"".join([self.get(token) or self._read(token) for token in tokens])
             return keys
-        return self._analyse(piece)
+        return self._read(piece)
 
-    def _analyse(self, piece: str) -> bytes:
-        keys = b"".join(
-            [
-                term_key(field, term).to_bytes(8, "little")
-                for field, read in self.readers
-                for term in read(piece)
-            ]
-        )
-        self[piece] = keys
+    def _read(self, piece: str) -> bytes:
+        self[piece] = keys = b"".join([term_keys(field, read(piece)) for field, read in self._reads])
         return keys
 
 
-_ALL_KEYS = {part: _PieceKeys(part, len(FIELDS)) for field in FIELDS for part in field.reads}
-_TEXT_KEYS = {part: _PieceKeys(part, len(TEXT_FIELDS)) for part in TOKENIZED}
+_ALL_KEYS = {part: _PartReader(part, FIELDS) for field in FIELDS for part in field.reads}
+_TEXT_KEYS = {part: _PartReader(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}

@@ -1,85 +1,80 @@
-"""The fields. A pull request is cut into parts, and a field says which terms each piece of a part gives."""
+"""The fields. Each names the parts of a pull request that it reads, and the terms that a piece gives."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from indexer.analysis.analyzer import token_terms
-from indexer.analysis.diffs import changed_paths, file_changes
-from indexer.model import PullRequest
+from indexer.analysis.parts import IDENTIFIER
 
 # Raise it when any field would give other terms, so that stores rebuild what they derived.
-REVISION = 1
+REVISION = 2
 
-_WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
-_IDENTIFIER = re.compile(r"\w{1,100}")
-_REFERENCE = re.compile(r"#(\d+)|.*/(?:issues|pull|merge_requests)/(\d{1,10})\b")
+_WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
+_OPAQUE = re.compile(r"https?://|[0-9a-f]{7,}$|#")
 
 
 class Field(NamedTuple):
     name: str
-    reads: Mapping[str, Callable[[str], Iterable[str]]]
-    damped: bool = True  # counts are weighted as 1 + ln(count)
-
-
-def text_parts(pull: PullRequest) -> dict[str, Sequence[str]]:
-    return {"title": pull.title.split(), "body": (pull.body or "").split()}
-
-
-def parts(pull: PullRequest) -> dict[str, Sequence[str]]:
-    found = text_parts(pull)
-    found["body_lines"] = (pull.body or "").splitlines()
-    found["paths"] = pull.files or changed_paths(pull.diff or "")
-    if pull.diff:
-        changes = file_changes(pull.diff)
-        found["added"] = added = [line for change in changes for line in change.added]
-        found["removed"] = removed = [line for change in changes for line in change.removed]
-        new, old = _IDENTIFIER.findall(" ".join(added)), _IDENTIFIER.findall(" ".join(removed))
-        found["code"] = new + old
-        found["net"] = list(set(new) ^ set(old))
-        found["places"] = [f"{c.path}:{line // 10}" for c in changes for line, _ in c.hunks]
-    return found
+    reads: Mapping[str, Callable[[str], Iterable[str]] | None]  # None: each piece is a term as it stands
+    damped: bool = True  # a count is weighted as 1 + ln(count)
 
 
 @lru_cache(maxsize=200_000)
 def words(token: str) -> tuple[str, ...]:
-    """An identifier, whole and cut at case changes and punctuation."""
-    pieces = _WORD_PART.findall(token)
-    return token_terms(token) + tuple(t for piece in pieces if len(pieces) > 1 for t in token_terms(piece))
+    """A token, the identifiers in it, and the words in those."""
+    terms = token_terms(token)
+    if not _OPAQUE.match(token):
+        names = IDENTIFIER.findall(token)
+        if names != [token]:
+            return sum(map(words, names), terms)
+        if len(pieces := _WORD_PART.findall(token)) > 1:
+            return sum(map(token_terms, pieces), terms)
+    return terms
+
+
+def _stressed_words(token: str) -> tuple[str, ...]:
+    return words(token) * 2
+
+
+def _path_words(path: str) -> tuple[str, ...]:
+    return sum(map(words, IDENTIFIER.findall(path)), ())
 
 
 def _grams(token: str) -> list[str]:
-    padded = f" {token.lower()} "
-    return [padded[i : i + 4] for i in range(len(padded) - 3)]
+    """Runs of four characters, which survive typos and word forms."""
+    padded = f" {token.lower()[:40]} " if token_terms(token) else ""
+    return [padded[start : start + 4] for start in range(len(padded) - 3)]
 
 
-def _references(token: str) -> list[str]:
-    found = _REFERENCE.match(token)
-    return [found[1] or found[2]] if found else []
+def _stressed_grams(token: str) -> list[str]:
+    return _grams(token) * 2
 
 
-def _whole(piece: str) -> tuple[str, ...]:
-    return (piece,) if piece else ()
+# The analyzer cuts the pieces of these parts into tokens before a field sees them.
+TOKENIZED = frozenset({"title", "body", "opening", "prose"})
 
-
-# Pieces of these parts are cut into the analyzer's tokens before a field sees them.
-TOKENIZED = frozenset({"title", "body"})
-
+# Only a query has the parts "opening" and "prose": see `ranking.query`.
 FIELDS = (
     Field("title", {"title": token_terms}, damped=False),
     Field("description", {"body": token_terms}, damped=False),
-    Field("text", {"title": words, "body": words}),
-    Field("everything", {"title": words, "body": words, "code": words, "paths": words}),
-    Field("spelling", {"title": _grams}),
-    Field("references", {"title": _references, "body": _references}),
-    Field("sentences", {"body_lines": _whole}),
-    Field("files", {"paths": _whole}),
-    Field("added", {"added": _whole}),
-    Field("removed", {"removed": _whole}),
-    Field("net", {"net": _whole}),
-    Field("location", {"places": _whole}),
+    Field("words", {"title": _stressed_words, "body": words, "paths": _path_words, "changed_words": words}),
+    Field("spelling", {"title": _stressed_grams, "opening": _grams}),
+    Field("references", {"references": None}),
+    Field("files", {"paths": None, "source_paths": None}),
+    Field("code", {"source_words": words}),
+    Field("net_change", {"net_words": words, "prose": words}),
+    Field("added", {"added": None}),
+    Field("removed", {"removed": None}),
+    Field("location", {"places": None, "functions": None}),
+    # The rest say nothing of what the change is.
+    Field("period", {"period": None}),
+    Field("author", {"author": None}),
+    Field("base", {"base": None}),
+    Field("sentences", {"sentences": None}),
 )
 FIELD = {field.name: position for position, field in enumerate(FIELDS)}
 # The fields of the base method come first. Their cosines are always exact.
 TEXT_FIELDS = ("title", "description")
+CONTENT_FIELDS = tuple(FIELD)[: FIELD["period"]]

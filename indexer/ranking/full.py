@@ -11,6 +11,9 @@ from indexer.model import Match, PullRequest, heading
 from indexer.stores.protocol import History
 
 
+CANDIDATES = 100
+
+
 class Ranking(NamedTuple):
     numbers: Ints
     cosines: Floats

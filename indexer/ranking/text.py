@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexer.analysis.bags import count_terms, term_range
+from indexer.analysis.bags import count_parts, term_range
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
+from indexer.analysis.parts import text_parts
 from indexer.analysis.tfidf import query_vector
 from indexer.model import Match, Method, PullRequest, heading
 from indexer.stores.protocol import History
@@ -19,10 +20,11 @@ class Scored(NamedTuple):
 
 def rank_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> Scored:
     """The k best, leaving out `pull` itself. Ties go to the lower number."""
-    bag = count_terms([pull], text_only=True)
-    terms = slice(None) if method == "tfidf" else term_range(bag.keys, FIELD[method])
-    keys = bag.keys[terms]
-    query = query_vector(keys, bag.counts[terms], history.frequencies(keys), history.size)
+    keys, counts = count_parts(text_parts(pull), text_only=True)
+    if method != "tfidf":
+        terms = term_range(keys, FIELD[method])
+        keys, counts = keys[terms], counts[terms]
+    query = query_vector(keys, counts, history.frequencies(keys), history.size)
     if not len(query.keys):
         return Scored([], [], [])
     numbers, cosines = history.nearest_text(pull, query, k + 1, before)

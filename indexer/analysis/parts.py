@@ -1,0 +1,78 @@
+"""Cuts a pull request into parts: named lists of short strings that the fields read."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes, is_generated
+from indexer.model import PullRequest
+
+Parts = dict[str, Sequence[str]]
+
+IDENTIFIER = re.compile(r"\w{1,100}")
+# `#12`, `gh-12` and the address of an issue. Starting with a set of characters makes the scan quick.
+_REFERENCE = re.compile(r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=[gG][hH]-))([1-9]\d{0,8})\b")
+_BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
+_SUPPORTING = re.compile(r"test|spec|fixture|changelog|changes|news")
+
+
+def text_parts(pull: PullRequest) -> Parts:
+    return {"title": pull.title.split(), "body": pull.body.split() if pull.body else ()}
+
+
+def all_parts(pull: PullRequest) -> Parts:
+    parts = text_parts(pull)
+    body, number = pull.body or "", pull.number
+    parts["sentences"] = sentences(body)
+    parts["references"] = references(pull)
+    parts["author"] = (pull.author.lower().removesuffix("[bot]"),) if pull.author else ()
+    parts["base"] = (pull.base,) if pull.base else ()
+    # Overlapping windows of numbers, so that near neighbours share more of them than far ones.
+    parts["period"] = (f"a{number // 64}", f"b{(number + 32) // 64}", f"c{number // 512}", f"d{(number + 256) // 512}")
+    if paths := pull.files or (pull.diff and changed_paths(pull.diff)):
+        parts["paths"] = paths = ([path for path in paths if not is_generated(path)] or paths)[:MAX_FILES]
+        parts["source_paths"] = [path for path in paths if _is_source(path)]
+    if pull.diff:
+        parts |= _diff_parts(file_changes(pull.diff))
+    return parts
+
+
+def sentences(body: str) -> list[str]:
+    return list(filter(None, map(str.strip, body.splitlines())))
+
+
+def references(pull: PullRequest) -> list[str]:
+    found = _REFERENCE.findall(f"{pull.title} {pull.body or ''}")
+    if pull.head:  # such as fix-781
+        found += _BRANCH_NUMBER.findall(pull.head.rpartition(":")[2].replace("_", "-"))
+    return [*found, *map(str, pull.closes)] if pull.closes else found
+
+
+def place_path(place: str) -> str:
+    return place.partition("\n")[0]
+
+
+def _diff_parts(changes: list[FileChange]) -> Parts:
+    # Two fixes for one fault agree in the code far more than in their tests and changelog entries.
+    source = [change for change in changes if _is_source(change.path)] or changes
+    added = [line for change in changes for line in change.added if line]
+    removed = [line for change in changes for line in change.removed if line]
+    new, old = IDENTIFIER.findall(" ".join(added)), IDENTIFIER.findall(" ".join(removed))
+    return {
+        "added": added,
+        "removed": removed,
+        "changed_words": new + old,
+        "net_words": list({word for word, _ in Counter(new).items() ^ Counter(old).items()}),
+        "source_words": IDENTIFIER.findall(" ".join([" ".join(c.added + c.removed) for c in source])),
+        "places": [
+            f"{change.path}\n{place}"
+            for change in source
+            for line, _ in change.hunks
+            for place in (f"a{line // 10}", f"b{(line + 5) // 10}", f"c{line // 50}")
+        ],
+        "functions": [f"{change.path}\n{name}" for change in source for _, name in change.hunks if name],
+    }
+
+
+def _is_source(path: str) -> bool:
+    return not _SUPPORTING.search(path.lower())

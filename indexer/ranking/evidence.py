@@ -1,0 +1,78 @@
+"""What a query shares with each of its candidates."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from indexer.analysis.bags import Bags, Floats, field_of, join, times_of
+from indexer.analysis.fields import FIELD, FIELDS
+from indexer.analysis.tfidf import cosines, field_sums, idf, shared_terms, tf
+from indexer.ranking.query import Query
+
+# What both sides of a pair have. The model has weights for each.
+LEVELS = ("text", "files", "diff")
+
+# Stand-ins for work that is not yet submitted, which is near to nothing in particular.
+_USUAL_DISTANCE = 300
+_USUAL_DAYS = 30
+_DAY = 86_400
+
+
+class Evidence:
+    """Arrays of [candidate] or [candidate, field]."""
+
+    def __init__(self, query: Query, limit: int, before: int, also: Collection[int] = ()) -> None:
+        bags, norms = _candidates(query, limit, before, also)
+        vector, size = query.direct, query.history.size + 1
+        self.query, self.numbers, self.has = query, bags.numbers, norms > 0
+
+        self.rows, self.terms, counts = shared_terms(vector, bags)
+        fields = field_of(vector.keys)[self.terms]
+        self.cosines = field_sums(len(bags), self.rows, fields, vector.weights[self.terms] * tf(counts, fields))
+        np.minimum(self.cosines * norms, 1, out=self.cosines)
+
+        # 1 for a term that only the two of them hold, whatever the size of the history.
+        rarity = (idf(vector.frequencies, size) / idf(np.array(2), size)).clip(max=1)[self.terms]
+        self.mass = field_sums(len(bags), self.rows, fields, rarity**3)
+        self.rarest = np.zeros_like(self.mass)
+        np.maximum.at(self.rarest.reshape(-1), self.rows * len(FIELDS) + fields, rarity)
+
+        their_diff = self.has[:, FIELD["location"]]
+        self.crossed = cosines(query.crossed, bags, norms) if their_diff.any() else np.zeros_like(self.mass)
+        own_level = 2 if query.parts.get("places") else 1 if query.parts.get("paths") else 0
+        self.levels = np.minimum(np.where(their_diff, 2, self.has[:, FIELD["files"]]), own_level)
+        self.distance, self.days_apart, self.days_ended = _timing(query, bags)
+
+    def cosine(self, field: str) -> Floats:
+        return self.cosines[:, FIELD[field]]
+
+    @property
+    def same_author(self) -> Floats:
+        return np.ceil(self.cosine("author"))
+
+    @property
+    def other_base(self) -> Floats:
+        known = self.has[:, FIELD["base"]] & bool(self.query.pull.base)
+        return known * (1 - np.ceil(self.cosine("base")))
+
+
+def _candidates(query: Query, limit: int, before: int, also: Collection[int]) -> tuple[Bags, Floats]:
+    bags, norms = query.history.candidates(query.for_retrieval(), limit + 1, before)
+    if absent := {number for number in also if number < before}.difference(bags.numbers.tolist()):
+        more, more_norms = query.history.rows(sorted(absent))
+        return join([bags, more]), np.concatenate([norms, more_norms])
+    return bags, norms
+
+
+def _timing(query: Query, bags: Bags) -> tuple[Floats, Floats, Floats]:
+    """How many numbers and days lie between the two, and how long the first had been closed, if it had."""
+    opened, closed = bags.times.T
+    if not query.pull.number:
+        usual = np.ones(len(bags))
+        return usual * _USUAL_DISTANCE, usual * _USUAL_DAYS, np.isfinite(closed) * float(_USUAL_DAYS)
+    own_opened, own_closed = times_of(query.pull)
+    ahead = query.pull.number - bags.numbers
+    distance = np.abs(ahead).astype(float)
+    apart = np.abs(own_opened - opened) / _DAY
+    ended = np.where(ahead > 0, own_opened - closed, opened - own_closed) / _DAY
+    return distance, np.where(np.isnan(apart), distance * (_USUAL_DAYS / _USUAL_DISTANCE), apart), np.fmax(ended, 0)

@@ -1,0 +1,83 @@
+"""Makes a pull request into the vectors that the `full` method compares."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+from msgspec import structs
+
+from indexer.analysis.bags import count_parts, field_of, term_keys
+from indexer.analysis.fields import FIELD, FIELDS
+from indexer.analysis.parts import Parts, all_parts, sentences
+from indexer.analysis.tfidf import Vector, idf, query_vector
+from indexer.model import PullRequest
+from indexer.stores.protocol import History
+
+_OPENING_WORDS = 60
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_FORM_LINE = re.compile(r"#|[-*] \[|\||\*\*")
+
+# How much each field counts when the store picks candidates.
+_RETRIEVAL = {
+    "words": 1.0,
+    "spelling": 0.35,
+    "references": 0.2,
+    "files": 0.3,
+    "net_change": 0.2,
+    "removed": 0.15,
+    "location": 0.25,
+    "period": 0.12,
+}
+_RETRIEVAL_WEIGHTS = np.array([_RETRIEVAL.get(field.name, 0) for field in FIELDS])
+_RETRIEVAL_TERMS = 120
+
+
+class Query:
+    def __init__(self, history: History, pull: PullRequest) -> None:
+        self.history = history
+        self.pull = structs.replace(pull, body=_own_words(history, pull.body or ""))
+        self.parts = all_parts(self.pull)
+        del self.parts["sentences"]
+        if not pull.number:
+            del self.parts["period"]
+        # The start of a description often says what another author put in their title.
+        self.direct = self._vector(self.parts | {"opening": self.parts["body"][:_OPENING_WORDS]})
+
+    @cached_property
+    def crossed(self) -> Vector:
+        """Our prose against their net change, and our diff backwards, which finds a revert."""
+        parts = self.parts
+        prose = [*parts["title"], *parts["body"]]
+        return self._vector({"prose": prose, "added": parts.get("removed", ()), "removed": parts.get("added", ())})
+
+    def for_retrieval(self) -> Vector:
+        """The terms that tell most for the postings that they cost."""
+        keys, frequencies = self.direct.keys, self.direct.frequencies
+        importance = _RETRIEVAL_WEIGHTS[field_of(keys)] * (frequencies > 1)
+        worth = importance * (self.direct.weights / idf(frequencies, self.history.size)) ** 2
+        chosen = np.argsort(-worth / frequencies**0.25, kind="stable")[: min(np.count_nonzero(worth), _RETRIEVAL_TERMS)]
+        chosen.sort()
+        return Vector(keys[chosen], frequencies[chosen], self.direct.weights[chosen] * importance[chosen])
+
+    def _vector(self, parts: Parts) -> Vector:
+        keys, counts = count_parts(parts)
+        frequencies = self.history.frequencies(keys)
+        # Unsubmitted work counts as though it were indexed, so that its new words set it apart.
+        frequencies = np.maximum(frequencies, 1) if self.pull.number else frequencies + 1
+        return query_vector(keys, counts, np.minimum(frequencies, self.history.size + 1), self.history.size + 1)
+
+
+def _own_words(history: History, body: str) -> str:
+    """A description without its comments, and without the lines that the history shows to be a template."""
+    lines = sentences(_COMMENT.sub("", body))
+    if not lines:
+        return ""
+    keys = np.array(term_keys(FIELD["sentences"], lines))
+    distinct = np.unique(keys)
+    uses = history.frequencies(distinct)[distinct.searchsorted(keys)].tolist()
+    common = min(max(4, history.size // 20), 15)
+    return "\n".join(
+        line
+        for line, count in zip(lines, uses, strict=True)
+        if count < common and not (count > 1 and _FORM_LINE.match(line))
+    )
