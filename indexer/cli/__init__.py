@@ -21,6 +21,9 @@ _COMMANDS = {
     "status": "managing",
     "export": "managing",
     "remove": "managing",
+    "serve": "serving",
+    "token": "serving",
+    "comment": "serving",
 }
 
 
@@ -49,8 +52,9 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.option("--store", metavar="DIR|URL", help="Where the index is. Every command takes it too.")
+@click.option("--server", metavar="URL", help="Go through `prdup serve` there, with PRDUP_TOKEN.")
 @click.version_option(package_name="prdup")
-def prdup(store: str | None) -> None:
+def prdup(store: str | None, server: str | None) -> None:
     """Find duplicate pull requests.
 
     \b

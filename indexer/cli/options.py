@@ -1,5 +1,6 @@
 """What several commands take."""
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,10 @@ from indexer.model import MAX_NUMBER, repo_name
 
 if TYPE_CHECKING:
     from indexer.index import Index
+    from indexer.service.remote import RemoteIndex
+
+# The commands, by the names of their functions, that need no more than a RemoteIndex has.
+_REMOTE = ("find", "scan", "mark", "status", "index_command")
 
 
 def parse_repo(value: str) -> str:
@@ -32,22 +37,43 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def with_index(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --store, and passes the open `Index` as the first argument."""
+    """Adds --store and --server, and passes the open `Index`, or its remote twin, as the first argument."""
+    can_be_remote = command.__name__ in _REMOTE
 
     @click.option(
         "--store",
         metavar="DIR|URL",
         help="A directory, or the URL of a cluster. Default: PRDUP_STORE, or your data directory.",
     )
+    @click.option(
+        "--server",
+        metavar="URL",
+        hidden=not can_be_remote,
+        help="Go through `prdup serve` there, with PRDUP_TOKEN. Default: PRDUP_SERVER.",
+    )
     @wraps(command)
-    def run(store: str | None, **options: Any) -> None:
-        with _open(store) as index:
+    def run(store: str | None, server: str | None, **options: Any) -> None:
+        root = click.get_current_context().find_root().params
+        store, server = store or root["store"], server or root["server"]
+        if store and server:
+            raise click.UsageError("Give --store or --server, not both.")
+        server = server or (None if store else os.environ.get("PRDUP_SERVER"))
+        if server and (not can_be_remote or options.get("files") == () or options.get("clone")):
+            raise click.UsageError(
+                "Only find, scan, mark, status and index --file go through a server. "
+                "Run this where the store is, with --store."
+            )
+        with _open(store, server) as index:
             command(index, **options)
 
     return run
 
 
-def _open(store: str | None) -> "Index":
+def _open(store: str | None, server: str | None) -> "Index | RemoteIndex":
+    if server:
+        from indexer.service.remote import RemoteIndex
+
+        return RemoteIndex(server, os.environ.get("PRDUP_TOKEN", ""))
     from indexer.index import Index
 
-    return Index(store or click.get_current_context().find_root().params["store"])
+    return Index(store)

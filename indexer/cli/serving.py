@@ -1,0 +1,208 @@
+"""`prdup serve`, `prdup token` and `prdup comment`."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from indexer.cli.display import say, show_table
+from indexer.cli.options import json_option, parse_repo, repo_argument, with_index
+from indexer.cli.text import counted, print_json, printable
+from indexer.errors import InputError
+from indexer.model import repo_name
+from indexer.service.tokens import Tokens
+
+if TYPE_CHECKING:
+    from indexer.index import Index
+    from indexer.service.comments.plan import Plan
+
+_no_diffs = click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks one.")
+@click.option(
+    "--sync-every",
+    metavar="SECONDS",
+    default=600,
+    show_default=True,
+    type=click.IntRange(0, 10**7),
+    help="How often to catch up with GitHub. 0 never does.",
+)
+@_no_diffs
+@with_index
+def serve(index: "Index", host: str, port: int, sync_every: int, no_diffs: bool) -> None:
+    """Serve the API, the triage page and GitHub's webhook.
+
+    \b
+      prdup serve
+      PRDUP_WEBHOOK_SECRET=... prdup serve --host 0.0.0.0
+    """
+    from indexer.service import server
+
+    with suppress(KeyboardInterrupt):  # the way to stop it
+        server.serve(index, host, port, sync_every=sync_every, diffs=not no_diffs, say=say)
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke the tokens that teams use with the service.
+
+    \b
+      prdup token create shop-team --repo acme/shop --write
+    """
+
+
+def _parse_owner(value: str) -> str:
+    try:
+        return repo_name(f"{value}/x").removesuffix("x") + "*"
+    except InputError:
+        raise click.BadParameter(f"{value[:250]!r} is not the name of an owner, like rails.") from None
+
+
+@token.command("create")
+@click.argument("name")
+@click.option("--repo", "repos", multiple=True, type=parse_repo, metavar="OWNER/NAME", help="Repeatable.")
+@click.option(
+    "--owner",
+    "owners",
+    multiple=True,
+    type=_parse_owner,
+    metavar="OWNER",
+    help="Every repository of this owner, now and later. Repeatable.",
+)
+@click.option("--write/--read", help="Whether it may also mark pairs and upload. Default: read.")
+@with_index
+def create_token(
+    index: "Index", name: str, repos: tuple[str, ...], owners: tuple[str, ...], write: bool
+) -> None:
+    """Print a new token. It cannot be shown again.
+
+    \b
+      prdup token create acme-ci --owner acme
+    """
+    if not (scopes := repos + owners):
+        raise click.UsageError("Say what the token reaches, with --repo OWNER/NAME or --owner OWNER.")
+    click.echo(Tokens(index.store).create(name, scopes, write=write))
+    say(f"{name} can {'read and write' if write else 'read'} {', '.join(scopes)}. It is not shown again.")
+
+
+@token.command("list")
+@json_option
+@with_index
+def list_tokens(index: "Index", as_json: bool) -> None:
+    """Show what each token reaches.
+
+    \b
+      prdup token list
+    """
+    grants = Tokens(index.store).grants()
+    if as_json:
+        for grant in grants:
+            print_json(grant)
+    elif grants:
+        rows = [
+            [g.name, "write" if g.write else "read", f"{g.created_at:%Y-%m-%d}", ", ".join(g.scopes)]
+            for g in grants
+        ]
+        show_table(["Name", "Access", "Created", "Repositories"], rows)
+    else:
+        say("There are no tokens. Run `prdup token create NAME --repo OWNER/NAME`.")
+
+
+@token.command("revoke")
+@click.argument("name")
+@with_index
+def revoke_token(index: "Index", name: str) -> None:
+    """End a token and its browser sessions, at once.
+
+    \b
+      prdup token revoke acme-ci
+    """
+    Tokens(index.store).revoke(name)
+    say(f"{name} is revoked.")
+
+
+@click.command()
+@repo_argument
+@click.option("--post", is_flag=True, help="Write to GitHub. Without it, only print what would change.")
+@click.option(
+    "--since",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    help="Cover pull requests opened from this day on. Default: from a day before the first run.",
+)
+@click.option("--enable/--disable", default=None, help="Turn the comments of `prdup serve` on or off.")
+@_no_diffs
+@with_index
+def comment(
+    index: "Index", repo: str, post: bool, since: datetime | None, enable: bool | None, no_diffs: bool
+) -> None:
+    """Sync, then keep one comment on each new pull request that has a likely duplicate.
+
+    \b
+      prdup comment acme/shop
+      prdup comment acme/shop --post
+      prdup comment acme/shop --enable
+    """
+    from indexer.service.comments.plan import Plan
+
+    if post and enable is not None:
+        raise click.UsageError(
+            "--post comments now, and --enable and --disable are for the service. Give one."
+        )
+    if enable is None:
+        repo = _synced(index, repo, diffs=not no_diffs)
+    plan = Plan(index, repo)
+    since = since.replace(tzinfo=UTC) if since else plan.since()
+    reach = f"pull requests opened since {since:%Y-%m-%d %H:%M} UTC"
+    if enable:
+        plan.enable(since)
+        say(f"{repo}: the service comments on {reach}.")
+    elif enable is False:
+        plan.disable()
+        say(f"{repo}: the service does not comment.")
+    elif post:
+        say(f"{repo}: {counted(_post(index, plan, since), 'comment')} changed on {reach}.")
+    else:
+        say(f"{repo}: --post would change {counted(_preview(plan, since), 'comment')} on {reach}.")
+
+
+def _synced(index: "Index", repo: str, *, diffs: bool) -> str:
+    """The repository's current name. One that came only from files or a clone is taken as it is."""
+    from indexer.cli.watching import watching
+    from indexer.sync import NOTE, sync
+
+    if repo in index.store.repositories() and not index.store.notes(repo, NOTE):
+        return repo
+    with watching() as watcher:
+        return sync(index, repo, diffs=diffs, watcher=watcher).repo
+
+
+def _preview(plan: "Plan", since: datetime) -> int:
+    changes = list(plan.changes(since))
+    for number, before, after in changes:
+        verb = "remove the comment" if not after else "update the comment" if before else "comment"
+        click.echo(f"{plan.repo}#{number}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
+    return len(changes)
+
+
+def _post(index: "Index", plan: "Plan", since: datetime) -> int:
+    from indexer.service.comments.posting import Poster
+    from indexer.service.origin import require_origin
+    from indexer.sources.github.client import Client
+    from indexer.sources.github.host import Host
+
+    done = failed = 0
+    host = Host.at()
+    require_origin(index, plan.repo, host)
+    with Client(host, host.find_token()) as client:
+        plan.start(since)
+        for outcome in Poster(client).apply(plan, plan.changes(since)):
+            click.echo(printable(outcome.message), err=outcome.failed)
+            done, failed = done + (not outcome.failed), failed + outcome.failed
+    if failed:
+        raise click.ClickException(f"Could not write {counted(failed, 'comment')}. The next run tries again.")
+    return done

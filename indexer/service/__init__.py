@@ -1,0 +1,1 @@
+"""The HTTP service over `Index`, its client, and the comments that it keeps on GitHub."""

@@ -1,0 +1,97 @@
+"""The JSON API. Each route checks the token's reach, calls `Index` and encodes the answer."""
+
+from asyncio import shield, wrap_future
+from tempfile import TemporaryFile
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from indexer.model import MAX_K, Changes, Method, Scan, Status
+from indexer.service import incoming
+from indexer.service.incoming import KB, MAX_QUERY, MB, Number, Repo, WritableRepo, index_of
+from indexer.service.messages import Draft, Found, Marking
+from indexer.service.schema import described
+from indexer.sources.files import read_pulls
+
+MAX_UPLOAD = 1000 * MB
+
+router = APIRouter(prefix="/api/repos")
+
+
+async def _search(
+    request: Request,
+    k: Annotated[int, Query(ge=1, le=MAX_K, description="How many matches to list.")] = 10,
+    method: Annotated[Method, Query(description="How to score.")] = "full",
+    earlier: Annotated[bool, Query(description="Only pull requests with lower numbers.")] = False,
+    also_in: Annotated[
+        tuple[str, ...], Query(alias="in", description="Search this OWNER/NAME too. Repeatable.")
+    ] = (),
+) -> dict[str, Any]:
+    others = [incoming.visible(request, other) for other in also_in]
+    return {"k": k, "method": method, "earlier": earlier, "also_in": others}
+
+
+Search = Annotated[dict[str, Any], Depends(_search)]
+
+
+@router.get("/{owner}/{name}/pulls/{number}/duplicates", **described(Found))
+def find_by_number(request: Request, repo: Repo, number: Number, search: Search) -> Response:
+    """The pull requests most like an indexed one."""
+    return _json(Found(repo, number, index_of(request).find(repo, number, **search)))
+
+
+@router.post("/{owner}/{name}/duplicates", **described(Found, body=Draft))
+async def find_by_text_or_diff(request: Request, repo: Repo, search: Search) -> Response:
+    """The pull requests most like work that is not submitted yet. A read token is enough."""
+    draft = incoming.parse_json(await incoming.read_body(request, MAX_QUERY), Draft)
+    return _json(Found(repo, None, await run_in_threadpool(index_of(request).find, repo, draft, **search)))
+
+
+@router.get("/{owner}/{name}/scan", **described(Scan))
+async def scan(request: Request, repo: Repo) -> Response:
+    """The groups of duplicates among open pull requests, and those that a merged one covers."""
+    [status] = await run_in_threadpool(index_of(request).status, repo)
+    running = await run_in_threadpool(request.app.state.scans.current, status)
+    return _json(await shield(wrap_future(running)))  # other callers share it
+
+
+@router.put("/{owner}/{name}/marks/{a}/{b}", **described(body=Marking, writes=True))
+async def mark_a_pair(request: Request, repo: WritableRepo, a: Number, b: Number) -> None:
+    """Record that two pull requests are duplicates, or are distinct."""
+    marking = incoming.parse_json(await incoming.read_body(request, KB), Marking)
+    await run_in_threadpool(index_of(request).mark, repo, a, b, marking.mark)
+
+
+@router.delete("/{owner}/{name}/marks/{a}/{b}", **described(writes=True))
+def clear_a_mark(request: Request, repo: WritableRepo, a: Number, b: Number) -> None:
+    """Forget the mark on a pair."""
+    index_of(request).mark(repo, a, b, None)
+
+
+@router.post("/{owner}/{name}/pulls", **described(Changes, body=bytes, writes=True))
+async def upload(request: Request, repo: WritableRepo) -> Response:
+    """Index a file of JSON Lines, JSON or CSV, which may be gzipped. If any record is bad, none is stored."""
+    # On disk first: a slow sender must not hold the store's write lock.
+    with TemporaryFile() as file:
+        async for chunk in incoming.chunks(request, MAX_UPLOAD):
+            file.write(chunk)
+        file.seek(0)
+        return _json(await run_in_threadpool(index_of(request).add, repo, read_pulls(file, name="upload")))
+
+
+@router.get("", **described(list[Status]))
+def list_repositories(request: Request) -> Response:
+    """How complete and how fresh each of the token's repositories is."""
+    return _json(incoming.visible_statuses(request))
+
+
+@router.get("/{owner}/{name}", **described(Status))
+def repository_status(request: Request, repo: Repo) -> Response:
+    """How complete and how fresh one repository is."""
+    return _json(index_of(request).status(repo)[0])
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")

@@ -1,0 +1,132 @@
+"""The part of `Index` that works through `prdup serve`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from tempfile import TemporaryFile
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+
+from indexer.errors import InputError, NotIndexedError, PrdupError, StoreError
+from indexer.model import Changes, Mark, Match, Method, PullRequest, Scan, Status, repo_name
+from indexer.service.messages import Found, Marking, Problem
+
+T = TypeVar("T")
+
+_TIMEOUTS = (10, 3600)  # to connect, and for an upload to be indexed
+_ERRORS: dict[int, type[PrdupError]] = {404: NotIndexedError, 413: InputError, 422: InputError}
+
+
+class RemoteIndex:
+    def __init__(self, server: str, token: str) -> None:
+        self._server = _address(server)
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):
+            raise InputError(f"Set PRDUP_TOKEN to a token for {self._server}, from `prdup token create`.")
+
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = f"Bearer {token}"
+            return request
+
+        self._session = requests.Session()
+        self._session.auth = authorize  # a plain header would give way to ~/.netrc
+
+    def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
+        # Written out first, so that a bad record stops the upload before it starts.
+        with TemporaryFile() as file:
+            file.writelines(_json(pull) + b"\n" for pull in pulls)
+            file.seek(0)
+            return self._call("POST", f"/{repo_name(repo)}/pulls", Changes, data=file)
+
+    def find(
+        self,
+        repo: str,
+        query: int | PullRequest,
+        *,
+        k: int = 10,
+        method: Method = "full",
+        earlier: bool = False,
+        also_in: Sequence[str] = (),
+    ) -> list[Match]:
+        path = f"/{repo_name(repo)}"
+        params = {"k": k, "method": method, "earlier": earlier, "in": also_in}
+        if isinstance(query, PullRequest):
+            return self._call("POST", f"{path}/duplicates", Found, params=params, data=_json(query)).matches
+        return self._call("GET", f"{path}/pulls/{query:d}/duplicates", Found, params=params).matches
+
+    def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
+        return self._call("GET", f"/{repo_name(repo)}/scan", Scan)
+
+    def mark(self, repo: str, a: int, b: int, mark: Mark | None) -> None:
+        path = f"/{repo_name(repo)}/marks/{a:d}/{b:d}"
+        self._send("PUT" if mark else "DELETE", path, data=_json(Marking(mark)) if mark else None)
+
+    def status(self, repo: str | None = None) -> list[Status]:
+        if repo:
+            return [self._call("GET", f"/{repo_name(repo)}", Status)]
+        return self._call("GET", "", list[Status])
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, path: str, kind: type[T], **options: Any) -> T:
+        return self._read(self._send(method, path, **options), kind)
+
+    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
+        url = f"{self._server}/api/repos{path}"
+        try:
+            reply = self._session.request(method, url, allow_redirects=False, timeout=_TIMEOUTS, **options)
+        except requests.RequestException as error:
+            raise StoreError(f"Cannot reach {self._server}: {_cause(error)}") from error
+        if reply.is_redirect:
+            raise StoreError(
+                f"{self._server} redirects to {reply.headers['Location'][:200]}, and the token does not "
+                "follow redirects. Give --server the final address."
+            )
+        if not reply.ok:
+            raise _ERRORS.get(reply.status_code, StoreError)(self._read(reply, Problem).detail)
+        return reply
+
+    def _read(self, reply: requests.Response, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(reply.content, type=kind)
+        except (ValueError, RecursionError):
+            raise StoreError(
+                f"{self._server} answered {reply.status_code} {reply.reason}, but not as `prdup serve` does."
+            ) from None
+
+
+def _address(server: str) -> str:
+    try:
+        url = urlsplit(server)
+        if (
+            url.scheme in ("http", "https")
+            and url.hostname
+            and url.port != 0
+            and not set(server) & set("@?#")
+        ):
+            return server.rstrip("/")
+    except ValueError:
+        pass
+    # Not repeated here, because it may hold a password.
+    raise InputError("The server must be an address like https://prdup.example.com, with no user or query.")
+
+
+def _json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        raise InputError("The text is not valid UTF-8.") from None
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The operating system's own words, under three layers of wrapping."""
+    inner = error.__cause__ or error.__context__
+    return _cause(inner) if inner else error
