@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 NOTE = "github"
 RENAMED_PREFIX = "renamed:"  # in the store's scope: old name -> new name
 
-_CHUNK = 5000  # pull requests for each write; a kill loses no more
+# Pull requests for each write. A kill loses one chunk, and each chunk has a fixed cost, so they grow.
+_FIRST_CHUNK, _LARGEST_CHUNK = 8000, 32_000
 _FETCH_PATIENCE = 10  # seconds that a query waits for a rate limit
 
 
@@ -175,15 +176,21 @@ def _index_heads(index: Index, repo: str, clone: "Clone", watcher: Watcher, *, a
             same += 1
     total, changes = len(merged) + len(moved), Changes(unchanged=same)
     pulls = _reported(chain(merged, clone.read(sorted(moved))), total, watcher)
-    for _ in range(0, total, _CHUNK):
-        changes += index.add(repo, islice(pulls, _CHUNK))
+    size = _FIRST_CHUNK
+    for first in pulls:
+        changes += index.add(repo, chain([first], islice(pulls, size - 1)))
+        size = min(2 * size, _LARGEST_CHUNK)
     return changes
 
 
 def _reported(pulls: Iterable[PullRequest], total: int, watcher: Watcher) -> Iterator[PullRequest]:
+    lacking = 0
     for done, pull in enumerate(pulls, 1):
         watcher.progress("Diffs", done, total)
+        lacking += pull.commit is None
         yield pull
+    if lacking:
+        watcher.message(f"The clone is partial, and lacks the diffs of {lacking:,} of its pull requests.")
 
 
 def _keeping_whole_lists(index: Index, repo: str, pulls: list[PullRequest]) -> list[PullRequest]:

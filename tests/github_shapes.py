@@ -1,4 +1,4 @@
-"""How the stand-in spells its pull requests, in REST and in the part of GitHub's GraphQL schema that we use."""
+"""The stand-in's pull requests, in REST and in the part of GitHub's GraphQL schema that we use."""
 
 import json
 from base64 import b64decode, b64encode
@@ -55,7 +55,8 @@ def execute(repos, query, variables):
 
 @cache
 def _parsed(query):
-    assert not validate(SCHEMA, document := parse(query))
+    document = parse(query)
+    assert not validate(SCHEMA, document)
     return document
 
 

@@ -65,7 +65,7 @@ def test_an_interrupted_run_keeps_its_finished_chunks(history, embedded, monkeyp
             if done == 3:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr("indexer.sync._CHUNK", 2)
+    monkeypatch.setattr("indexer.sync._FIRST_CHUNK", 2)
     monkeypatch.setattr("indexer.sources.git.clone._BATCH", 1)
     with pytest.raises(KeyboardInterrupt):
         index_clone(embedded, REPO, history.path, watcher=Interrupter())
@@ -184,3 +184,12 @@ def test_the_repository_is_upstream_before_origin(shop, url):
     assert default_repo(shop.path) == "me/shop.js"
     shop.git("remote", "add", "upstream", url)
     assert default_repo(shop.path) == "up/stream"
+
+
+def test_diffs_that_a_partial_clone_lacks_are_reported_and_read_later(history, tmp_path, prdup):
+    history.git("config", "uploadpack.allowFilter", "true")
+    partial = history.clone(tmp_path / "partial", "--mirror", "--filter=blob:none")
+    assert "lacks the diffs of 3 of its" in prdup("index", REPO, "--git", partial.path).stderr
+    assert (
+        prdup("index", REPO, "--git", history.path).stderr == "acme/shop: 0 added, 3 updated, 0 unchanged.\n"
+    )

@@ -2,6 +2,10 @@
 
 # ruff: noqa: F811
 
+import os
+import subprocess
+import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -357,3 +361,23 @@ def test_the_command_reports_waits_and_counts(github, prdup):
         "acme/shop: 3 added, 0 updated, 0 unchanged.",
     ]
     assert "not for --file or --git" in prdup("index", REPO, "--git", ".", "--no-diffs", code=2).stderr
+
+
+def test_a_terminal_shows_a_countdown_and_a_count(github, monkeypatch):
+    fill(github, 3)
+    github.faults += [None, lambda *given: secondary_limit(*given, seconds=2)]
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "120")
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "indexer", "index", REPO, "--no-diffs"]
+    with (
+        subprocess.Popen(command, stderr=terminal) as process,
+        os.fdopen(screen, "rb", buffering=0) as output,
+    ):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how Linux ends a terminal's output
+            while more := output.read(4096):
+                shown += more
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ("Going on in 0:00:02", "Going on in 0:00:01", "3 of 3"))

@@ -17,7 +17,7 @@ from indexer.sources.git.describe import describe, moment
 from indexer.sources.git.graph import Graph
 from indexer.sources.git.refs import main_remote, read_refs
 
-_BATCH = 500  # pull requests for each git process
+_BATCH = 1500  # pull requests for each git process, which starts with cold caches
 _PROCESSES = min(os.cpu_count() or 1, 2)
 _GUESSED = ("title", "body", "author", "created_at", "files")
 
@@ -56,7 +56,7 @@ class Clone:
                 batch = numbers[start : start + _BATCH]
                 works = [self.graph.work(number) for number in batch]
                 running.append((batch, pool.submit(describe, self._directory, works)))
-                if len(running) > 4 * _PROCESSES:
+                if len(running) > _PROCESSES:
                     yield from self._numbered(*running.popleft())
             while running:
                 yield from self._numbered(*running.popleft())

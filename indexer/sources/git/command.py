@@ -20,9 +20,18 @@ _SETTINGS = {
     "core.packedGitLimit": "192m",
     "core.packedGitWindowSize": "16m",
     "i18n.logOutputEncoding": "UTF-8",
+    "safe.bareRepository": "all",  # our own clone is bare
 }
 # A hook that calls prdup inherits these, and they would point git away from the directory asked for.
-_DROPPED = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_NAMESPACE", "GIT_DIFF_OPTS"}
+_DROPPED = {
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_DIFF_OPTS",
+}
 _ALWAYS = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",

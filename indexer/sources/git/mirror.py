@@ -29,7 +29,15 @@ def mirror(directory: Path, url: str, token: str | None) -> Iterator[Path]:
             for leftover in directory.glob(pattern):
                 leftover.unlink()
         # HEAD names no branch, so the default one is always the remote's.
-        git(directory, "init", "--quiet", "--bare", "--template=", "--initial-branch=prdup/none")
+        git(
+            directory,
+            "init",
+            "--quiet",
+            "--bare",
+            "--template=",
+            "--object-format=sha1",
+            "--initial-branch=prdup/none",
+        )
         git(
             directory,
             *("fetch", "--quiet", "--prune", "--no-recurse-submodules", "--no-write-fetch-head"),

@@ -35,7 +35,7 @@ class Patch(NamedTuple):
 def read_patches(directory: Path, works: Sequence[Work]) -> list[Patch]:
     patches: list[Patch] = []
     while len(patches) < len(works):
-        patches += _until_failure(directory, works[len(patches) :], PATCH)
+        patches += until_failure(directory, works[len(patches) :], PATCH)
         if len(patches) < len(works):
             patches.append(_salvage(directory, works[len(patches)]))
     return patches
@@ -46,7 +46,7 @@ def request(work: Work) -> str:
     return f"{work.head} {work.base}" if work.base else work.head
 
 
-def _until_failure(directory: Path, works: Sequence[Work], options: Sequence[str]) -> Iterator[Patch]:
+def until_failure(directory: Path, works: Sequence[Work], options: Sequence[str]) -> Iterator[Patch]:
     # A file, unlike a pipe, lets git run on while Python is busy.
     with TemporaryFile() as printed:
         with suppress(GitError):
@@ -90,7 +90,7 @@ def _salvage(directory: Path, work: Work) -> Patch:
     sample = entries[:MAX_DIFFED_FILES]
     present = _present(directory, {blob for _, blobs in sample for blob in blobs})
     whole = [f":(top,literal){os.fsdecode(path)}" for path, blobs in sample if present.issuperset(blobs)]
-    found = list(_until_failure(directory, [work], [*PATCH, "--", *whole])) if whole else []
+    found = list(until_failure(directory, [work], [*PATCH, "--", *whole])) if whole else []
     return Patch(tuple(text(path) for path, _ in entries), found[0].diff if found else None)
 
 

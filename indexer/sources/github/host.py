@@ -10,9 +10,7 @@ from indexer.errors import InputError
 
 PUBLIC = "https://api.github.com"
 
-_URL = re.compile(
-    r"https?://(?:[a-z0-9][a-z0-9._-]*|\[[0-9a-f:]+\])(?::[1-9]\d{0,4})?(?:/[\w./-]*)?", re.A | re.I
-)
+_URL = re.compile(r"https?://[\w.:\[\]-]+(?:/[\w./-]*)?", re.ASCII)
 _LOOPBACK = re.compile(r"localhost|127(?:\.\d+){3}|::1")
 
 
@@ -23,7 +21,7 @@ class Host(NamedTuple):
     def at(cls, api_url: str | None = None) -> Self:
         """The default is GITHUB_API_URL, or else the public service."""
         url = (api_url or os.environ.get("GITHUB_API_URL") or PUBLIC).strip().rstrip("/")
-        if not _URL.fullmatch(url):  # it may hold a password, so it is not shown
+        if not _is_plain_url(url):  # it may hold a password, so it is not shown
             raise InputError("The API URL must look like https://HOST/api/v3, with no user name or password.")
         scheme, netloc, path, *_ = urlsplit(url)
         if netloc.lower() == "github.com":
@@ -69,3 +67,10 @@ class Host(NamedTuple):
         except (OSError, subprocess.SubprocessError):
             return None
         return done.stdout.decode(errors="replace").strip() or None
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        return bool(_URL.fullmatch(url) and urlsplit(url).hostname and urlsplit(url).port != 0)
+    except ValueError:
+        return False
