@@ -40,6 +40,8 @@ class Node:
         self._lay_out(settings)
 
     def start(self):
+        if self._process and self._process.poll() is None:
+            return
         environment = os.environ | {
             "OPENSEARCH_HOME": str(self._home),
             "OPENSEARCH_PATH_CONF": str(self._home / "config"),
@@ -135,10 +137,10 @@ def client_for(url):
 def fresh_store(server):
     """The URL of a store that does not exist yet. Its indexes are deleted afterwards."""
     name = f"test-{os.urandom(6).hex()}"
-    try:
-        yield ",".join(urlsplit(node)._replace(path=name).geturl() for node in server.split(","))
-    finally:
-        with closing(client_for(server)) as client:
+    with closing(client_for(server)) as client:
+        try:
+            yield ",".join(urlsplit(node)._replace(path=name).geturl() for node in server.split(","))
+        finally:
             if made := list(client.indices.get_alias(index=f"{name}*").body):
                 client.indices.delete(index=made)
 

@@ -1,7 +1,6 @@
 """Reads `mappings/`, the one definition of the analyzer and the index."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +16,21 @@ def read_mapping(name: str) -> Any:
 ANALYZER = read_mapping("analyzer")
 
 # These are in Java's syntax, as the search server reads them.
-TOKEN_PATTERN: str = "|".join(ANALYZER["tokens"].values()).replace("<W>", ANALYZER["word_characters"])
+# Two parts change no term, and halve the server's work: the lookaheads in front, and "plain_word".
+_ANY_TOKEN = "|".join(ANALYZER["tokens"].values()).replace("<W>", ANALYZER["word_characters"])
+TOKEN_PATTERN: str = rf"(?![ \n\r])(?:{_ANY_TOKEN})"
 BIGRAM_PATTERN: str = ANALYZER["bigram_pattern"].replace("<B>", ANALYZER["bigram_characters"])
 UNSTEMMED_PATTERN: str = ANALYZER["unstemmed_pattern"]
 STOP_WORDS: frozenset[str] = frozenset(ANALYZER["stop_words"])
 
 
-def index_definitions(fields: Iterable[str]) -> Any:
-    """`index.json`, with the analyzer and these fields in its blanks."""
+def index_definitions() -> Any:
+    """`index.json`, with the analyzer in its blanks."""
     blanks = {
         "<TOKEN_PATTERN>": TOKEN_PATTERN,
         "<BIGRAM_PATTERN>": BIGRAM_PATTERN,
         "<UNSTEMMED_PATTERN>": UNSTEMMED_PATTERN,
         "<STOP_WORDS>": sorted(STOP_WORDS),
-        "<FLOAT_PER_FIELD>": {field: {"type": "float", "index": False} for field in fields},
     }
 
     def fill(part: Any) -> Any:

@@ -1,5 +1,6 @@
 """The official client, made to serve OpenSearch too, to wait out a busy cluster and to raise StoreError."""
 
+import ssl
 from typing import Any
 
 import msgspec
@@ -19,31 +20,38 @@ from indexer.stores.elastic.failures import refusal, unreachable
 from indexer.stores.elastic.settings import Settings
 
 CONNECT_SECONDS = 3
+FIRST_REPLY_SECONDS = 10
 REPLY_SECONDS = 60
 # How long to keep trying after each status: load takes a while to pass, and a failover a moment.
 PATIENCE = {429: 60.0, 502: 3.0, 503: 3.0, 504: 3.0}
 
 
 def connect(settings: Settings) -> Elasticsearch:
-    secure = settings.ca_file and settings.nodes[0].startswith("https")
-    tls: dict[str, Any] = {"ca_certs": settings.ca_file} if secure else {}
-    try:
-        return _Client(
-            list(settings.nodes),
-            basic_auth=settings.basic_auth,
-            api_key=settings.api_key,
-            node_class=_PortableNode,
-            serializer=_FastJson(),
-            connections_per_node=32,
-            request_timeout=REPLY_SECONDS,
-            max_retries=max(len(settings.nodes) - 1, 1),
-            retry_on_timeout=len(settings.nodes) > 1,
-            retry_on_status=(),
-            **tls,
-        )
-    except (OSError, ValueError) as error:
-        what = f"the CA file {settings.ca_file}" if secure else settings
-        raise StoreError(f"Cannot use {what}: {error}") from error
+    tls: dict[str, Any] = {}
+    if settings.ca_file and settings.nodes[0].startswith("https"):
+        try:
+            ssl.create_default_context(cafile=settings.ca_file)
+        except OSError as error:
+            raise StoreError(f"Cannot use the CA file {settings.ca_file}: {error}") from error
+        tls["ca_certs"] = settings.ca_file
+    return _Client(
+        list(settings.nodes),
+        basic_auth=settings.basic_auth,
+        api_key=settings.api_key,
+        node_class=_PortableNode,
+        serializer=_FastJson(),
+        connections_per_node=32,
+        request_timeout=REPLY_SECONDS,
+        max_retries=max(len(settings.nodes) - 1, 1),
+        retry_on_timeout=len(settings.nodes) > 1,
+        retry_on_status=(),
+        **tls,
+    )
+
+
+def impatient(client: Elasticsearch) -> Elasticsearch:
+    """For a first, light request, so that a server that hangs is noticed soon."""
+    return client.options(request_timeout=FIRST_REPLY_SECONDS)
 
 
 class _PortableNode(Urllib3HttpNode):

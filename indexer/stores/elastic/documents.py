@@ -11,6 +11,7 @@ from indexer.stores.elastic.failures import refusal
 Json = dict[str, Any]
 
 PAGE = 1000
+ITEM_RETRIES = 10  # after a 429; about a minute in all
 _REPLY_PARTS = "timed_out,_shards.failed,_shards.failures,hits.hits,aggregations"
 
 
@@ -58,7 +59,7 @@ def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: 
         actions,
         index=index,
         max_chunk_bytes=8 << 20,
-        max_retries=10,
+        max_retries=ITEM_RETRIES,
         initial_backoff=0.1,
         max_backoff=15,
         raise_on_error=False,

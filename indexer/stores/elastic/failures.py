@@ -33,10 +33,12 @@ def refusal(where: object, status: int, error: Any) -> StoreError:
     if "index_not_found" in cause or "aliases_not_found" in cause:
         return IndexGoneError(f"The index at {where} is gone ({cause}).")
     if "cluster_block" in cause and status == 403:
-        return BlockedError(f"The index at {where} is blocked ({cause}).")
+        return BlockedError(
+            f"The index at {where} takes no writes ({cause}). If a rebuild was cut short, any command of the newer prdup finishes it."
+        )
     if status == 409 or "resource_already_exists" in cause:
         return ConflictError(f"Another writer is changing {where} ({cause}).")
-    if status != 429 and status != 400 and any(sign in cause for sign in _MISSING_SHARD):
+    if status not in (400, 429) and any(sign in cause for sign in _MISSING_SHARD):
         return StoreError(f"A shard of {where} is unavailable, so no answer would be complete ({cause}).")
     problem = {403: "denied permission", 429: "is overloaded"}.get(status, "refused a request")
     return StoreError(f"The cluster at {where} {problem} ({status} {cause}).")

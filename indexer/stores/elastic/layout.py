@@ -15,17 +15,18 @@ from xxhash import xxh3_64_hexdigest
 
 from indexer.analysis.bags import FINGERPRINT
 from indexer.analysis.definition import index_definitions
-from indexer.analysis.fields import FIELDS, REVISION
+from indexer.analysis.fields import REVISION
 from indexer.errors import StoreError
+from indexer.stores.elastic.client import impatient
 from indexer.stores.elastic.documents import Documents, Json, pages
 from indexer.stores.elastic.failures import ConflictError, IndexGoneError
 from indexer.stores.elastic.settings import Settings
 
 FORMAT = 1
 
-DEFINITIONS = index_definitions(field.name for field in FIELDS)
+DEFINITIONS = index_definitions()
 # Kept in the index's `_meta`. An index that says anything else is rebuilt from its records.
-VERSION = {
+VERSION: Json = {
     "format": FORMAT,
     "revision": REVISION,
     "fingerprint": xxh3_64_hexdigest(json.dumps([FINGERPRINT, DEFINITIONS["pulls"]]).encode()),
@@ -69,9 +70,8 @@ def notes_alias(settings: Settings) -> str:
 
 
 def current(client: Elasticsearch, settings: Settings) -> Generation | None:
-    wanted = ["*.mappings._meta", "*.settings.index.uuid", *(f"*.settings.index.{name}" for name in _SIZING)]
     try:
-        found = client.options(request_timeout=10).indices.get(index=settings.index, filter_path=wanted).body
+        found = impatient(client).indices.get(index=settings.index).body
     except IndexGoneError:
         return None
     index = next(iter(found), "")
@@ -79,7 +79,7 @@ def current(client: Elasticsearch, settings: Settings) -> Generation | None:
         raise StoreError(f"{settings} was not made by prdup. End the URL with another index name.")
     about = found[index]
     version = about["mappings"]["_meta"]["prdup"]
-    if version["format"] > FORMAT or version["revision"] > REVISION:
+    if version["format"] > VERSION["format"] or version["revision"] > VERSION["revision"]:
         raise StoreError(
             f"A newer prdup wrote the store at {settings} (format {version['format']}, analysis "
             f"{version['revision']}; this one reads up to {FORMAT} and {REVISION}). Upgrade prdup."

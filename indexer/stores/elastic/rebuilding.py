@@ -1,5 +1,6 @@
 """Copies the records into an index of today's version, while the old one goes on serving."""
 
+import logging
 import os
 from bisect import bisect_left
 from contextlib import suppress
@@ -24,11 +25,12 @@ def rebuild(old: Generation, version: dict[str, object], settings: Settings) -> 
     """Raises IndexGoneError if another process finishes first."""
     new = replace(old, index=f"{settings.index}.pulls-{os.urandom(6).hex()}", version=version)
     indices, copied = old.client.indices, dict[str, Ints]()
+    logging.getLogger(__name__).warning("Rebuilding %s for this version of prdup.", settings)
     new.create()
     try:
         _copy(old, new, copied, notes_alias(settings))
         # Writers wait from here, so the second pass sees every write that was acknowledged.
-        if not indices.add_block(index=old.index, block="write")["shards_acknowledged"]:
+        if not indices.add_block(index=old.index, block="write")["acknowledged"]:
             raise StoreError(f"Cannot pause the writers of {settings} to finish rebuilding it.")
         indices.refresh(index=old.index)
         _copy(old, new, copied, notes_alias(settings))
@@ -36,14 +38,18 @@ def rebuild(old: Generation, version: dict[str, object], settings: Settings) -> 
         with suppress(StoreError):
             indices.delete(index=new.index)
         raise
-    # All or nothing, and it fails if `old` is gone. The other indexes are rebuilds that lost or were killed.
-    others = {old.index, *indices.get_alias(index=f"{settings.index}.pulls-*").body} - {new.index}
+    _switch(old, new, settings.index)
+
+
+def _switch(old: Generation, new: Generation, name: str) -> None:
+    indices = old.client.indices
+    rivals = indices.get_alias(index=f"{name}.pulls-*").body.keys() - {old.index, new.index}
+    # All or nothing, and it fails if `old` is gone, so only one rebuild wins.
     indices.update_aliases(
-        actions=[
-            {"add": {"index": new.index, "alias": settings.index}},
-            *({"remove_index": {"index": index}} for index in others),
-        ]
+        actions=[{"add": {"index": new.index, "alias": name}}, {"remove_index": {"index": old.index}}]
     )
+    if rivals:  # they have lost, or were killed
+        indices.delete(index=sorted(rivals), ignore_unavailable=True)
 
 
 def _copy(old: Generation, new: Generation, copied: dict[str, Ints], notes_index: str) -> None:

@@ -1,17 +1,16 @@
-"""A row of term counts in a document: as tokens for the engine to match, and as bytes for us to score."""
+"""A row of term counts and norms, packed into the binary fields of its document."""
 
 from binascii import a2b_base64
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from string import ascii_letters, digits
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, field_of, offsets_of, run_bounds
+from indexer.analysis.bags import Bags, Floats, Ints, offsets_of, run_bounds
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
-from indexer.analysis.tfidf import tf
 from indexer.stores.elastic.documents import PAGE, Documents, Json, hits
+from indexer.stores.elastic.features import FIRST_FEATURE, feature_objects
 
 # `text_bag` is a header and then the entries of TEXT_FIELDS; `other_bag` holds the rest. An entry is a key
 # with its count in the top byte, and repeats when the count is larger than that.
@@ -20,10 +19,6 @@ WHOLE_BAG = ("text_bag", "other_bag")
 _HEADER = np.dtype([("number", "<i8"), ("times", "<f8", 2), ("inverse_norms", "<f8", len(FIELDS))])
 _COUNT_SHIFT = 56
 _MOST = 127
-_FIRST_OTHER = len(TEXT_FIELDS) << HASH_BITS
-
-_LETTERS = np.frombuffer(f"{ascii_letters}{digits}-_".encode(), np.uint8).astype("<u8")
-_FIELD_NAMES = [field.name for field in FIELDS]
 
 
 def digest(number: int, keys: Ints) -> int:
@@ -36,32 +31,18 @@ def digests(bags: Bags) -> Ints:
     return np.array([digest(number, bags.keys[start:end]) for number, (start, end) in spans], np.int64)
 
 
-def tokens(keys: Ints) -> str:
-    """Seven letters and a space for each key. Two keys that collide cost at most a wasted candidate."""
-    bits = keys ^ keys >> 28
-    words = np.full(len(keys), ord(" ") << 56, "<u8")
-    for place in range(7):
-        words |= (_LETTERS << 8 * place).take(bits >> 6 * place & 63)
-    return words.tobytes().decode()
-
-
-def encode(bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
+def encode(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
     """The derived fields of each row's document."""
     headers = np.empty(len(bags), _HEADER)
     headers["number"], headers["times"], headers["inverse_norms"] = bags.numbers, bags.times, inverse_norms
-    is_text = bags.keys < _FIRST_OTHER
-    # The engine counts tokens, so a damped weight is rounded to a whole number of them.
-    repeats = np.where(is_text, 0, tf(bags.counts, field_of(bags.keys)).round()).astype(np.int64)
-    words, word_bounds = tokens(bags.keys.repeat(repeats)), 8 * offsets_of(repeats)[bags.offsets]
     entries, places = _entries(bags)
-    middles = bags.offsets[:-1] + np.diff(is_text.nonzero()[0].searchsorted(bags.offsets))
+    middles = bags.offsets[:-1] + np.diff((bags.keys < FIRST_FEATURE).nonzero()[0].searchsorted(bags.offsets))
     starts, text_ends = (8 * places[bags.offsets]).tolist(), (8 * places[middles]).tolist()
-    for row, (norms, (first, last)) in enumerate(
-        zip(inverse_norms.tolist(), pairwise(word_bounds.tolist()), strict=True)
-    ):
+    text_norms = inverse_norms[:, : len(TEXT_FIELDS)].tolist()
+    for row, features in enumerate(feature_objects(repo, bags, inverse_norms)):
         yield {
-            "keys": words[first:last],
-            "inverse_norm": {name: norm for name, norm in zip(_FIELD_NAMES, norms, strict=True) if norm},
+            "keys": features,
+            "inverse_norm": dict(zip(TEXT_FIELDS, text_norms[row], strict=True)),
             "text_bag": headers[row : row + 1].tobytes() + entries[starts[row] : text_ends[row]],
             "other_bag": entries[text_ends[row] : starts[row + 1]] or None,
         }

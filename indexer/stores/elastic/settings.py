@@ -43,6 +43,8 @@ def read_settings(
     names = {node.path.strip("/") for node in nodes} - {""} or {"prdup"}
     if len(names) > 1 or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", min(names)):
         raise InputError(f"A store has one index name, of lower-case letters, digits, - and _. {_URL_FORM}")
+    if len({node.scheme for node in nodes}) > 1:
+        raise InputError("The nodes of a store must all use https, or all use http.")
     user = user or next((unquote(node.username) for node in nodes if node.username), None)
     password = password or next((unquote(node.password) for node in nodes if node.password), None)
     if not (api_key or user or password):

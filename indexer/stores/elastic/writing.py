@@ -35,6 +35,7 @@ class Writer:
         )
         self._outcomes: Counter[str] = Counter()
         self._rejected: list[str] = []
+        self._overloaded = False
         self._name = os.urandom(8).hex()
         self._expected: Tally | None = None
 
@@ -47,10 +48,11 @@ class Writer:
         if state.stale and not self._rejected:
             self._apply(self._stale_numbers(state), renewing, state, marker)
         if self._rejected:
-            raise StoreError(
-                f"The cluster rejected {len(self._rejected):,} writes to {self._documents.repo} "
-                "and took the rest:\n" + "\n".join(self._rejected)
+            rest = "stayed overloaded, so indexing stopped" if self._overloaded else "took the rest"
+            summary = (
+                f"The cluster rejected {len(self._rejected):,} writes to {self._documents.repo} and {rest}:"
             )
+            raise StoreError("\n".join([summary, *self._rejected]))
         return self._outcomes
 
     def _apply(self, numbers: Sequence[int], edit: Edit, state: State, marker: Json) -> State:
@@ -63,7 +65,7 @@ class Writer:
             # This last write is what makes the others visible, on every copy of the shard.
             self._documents.write([self._documents.put("repo", "repo", marker)], refresh=True)
             state = self._state()
-            if not numbers:
+            if not numbers or self._overloaded:
                 return state
         raise StoreError(f"Other writers keep changing {self._documents.repo}#{numbers[0]}. Try again.")
 
@@ -89,7 +91,8 @@ class Writer:
         keys, places = np.unique(batch.bags.keys, return_inverse=True)
         size = max(base.size + change.size, 1)
         frequencies = (self._frequencies.get(base, keys) + change.get(keys)).clip(1, size)
-        derived = rows.encode(batch.bags, inverse_norms(batch.bags, frequencies[places], size))
+        norms = inverse_norms(batch.bags, frequencies[places], size)
+        derived = rows.encode(self._documents.repo, batch.bags, norms)
         put, stamp = self._documents.put, {"writer": self._name}
         return [
             *batch.retired,
@@ -108,6 +111,8 @@ class Writer:
             for batch, actions in work:
                 if len(sent) == IN_FLIGHT:
                     lost += self._settle(*sent.popleft())
+                if self._overloaded:
+                    break
                 sent.append((batch, pool.submit(self._documents.bulk, actions)))
             return lost + [number for waiting in sent for number in self._settle(*waiting)]
 
@@ -122,6 +127,7 @@ class Writer:
             error = refusal(self._documents.index, item["status"], item["error"])
             if isinstance(error, BlockedError | IndexGoneError) or item["status"] == 503:
                 raise error
+            self._overloaded |= item["status"] == 429
             if item["status"] != 409:
                 self._rejected.append(f"  #{name}: {item['status']} {describe(item['error'])}")
         for step in batch.kept + batch.removed:
