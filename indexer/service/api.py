@@ -2,16 +2,17 @@
 
 from asyncio import shield, wrap_future
 from tempfile import TemporaryFile
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from indexer.model import MAX_K, Changes, Method, Scan, Status
+from indexer.errors import InputError
+from indexer.model import Changes, Scan, Status
 from indexer.service import incoming
 from indexer.service.incoming import KB, MAX_QUERY, MB, Number, Repo, WritableRepo, index_of
-from indexer.service.messages import Draft, Found, Marking
+from indexer.service.messages import Draft, Found, Marking, Search
 from indexer.service.schema import described
 from indexer.sources.files import read_pulls
 
@@ -20,33 +21,18 @@ MAX_UPLOAD = 1000 * MB
 router = APIRouter(prefix="/api/repos")
 
 
-async def _search(
-    request: Request,
-    k: Annotated[int, Query(ge=1, le=MAX_K, description="How many matches to list.")] = 10,
-    method: Annotated[Method, Query(description="How to score.")] = "full",
-    earlier: Annotated[bool, Query(description="Only pull requests with lower numbers.")] = False,
-    also_in: Annotated[
-        tuple[str, ...], Query(alias="in", description="Search this OWNER/NAME too. Repeatable.")
-    ] = (),
-) -> dict[str, Any]:
-    others = [incoming.visible(request, other) for other in also_in]
-    return {"k": k, "method": method, "earlier": earlier, "also_in": others}
-
-
-Search = Annotated[dict[str, Any], Depends(_search)]
-
-
-@router.get("/{owner}/{name}/pulls/{number}/duplicates", **described(Found))
-def find_by_number(request: Request, repo: Repo, number: Number, search: Search) -> Response:
+@router.get("/{owner}/{name}/pulls/{number}/duplicates", **described(Found, query=Search))
+def find_by_number(request: Request, repo: Repo, number: Number) -> Response:
     """The pull requests most like an indexed one."""
-    return _json(Found(repo, number, index_of(request).find(repo, number, **search)))
+    return _json(Found(repo, number, index_of(request).find(repo, number, **_search(request))))
 
 
-@router.post("/{owner}/{name}/duplicates", **described(Found, body=Draft))
-async def find_by_text_or_diff(request: Request, repo: Repo, search: Search) -> Response:
+@router.post("/{owner}/{name}/duplicates", **described(Found, query=Search, body=Draft))
+async def find_by_text_or_diff(request: Request, repo: Repo) -> Response:
     """The pull requests most like work that is not submitted yet. A read token is enough."""
     draft = incoming.parse_json(await incoming.read_body(request, MAX_QUERY), Draft)
-    return _json(Found(repo, None, await run_in_threadpool(index_of(request).find, repo, draft, **search)))
+    matches = await run_in_threadpool(index_of(request).find, repo, draft, **_search(request))
+    return _json(Found(repo, None, matches))
 
 
 @router.get("/{owner}/{name}/scan", **described(Scan))
@@ -91,6 +77,16 @@ def list_repositories(request: Request) -> Response:
 def repository_status(request: Request, repo: Repo) -> Response:
     """How complete and how fresh one repository is."""
     return _json(index_of(request).status(repo)[0])
+
+
+def _search(request: Request) -> dict[str, Any]:
+    """Read by msgspec, because FastAPI takes as long over four parameters as a quick query takes to run."""
+    given = request.query_params
+    others = [incoming.visible(request, other) for other in given.getlist("in")]
+    try:
+        return msgspec.structs.asdict(msgspec.convert({**given, "in": others}, Search, strict=False))
+    except msgspec.ValidationError as error:
+        raise InputError(f"A parameter is wrong: {str(error)[:200]}.") from None
 
 
 def _json(value: object) -> Response:

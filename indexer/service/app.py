@@ -15,6 +15,7 @@ from indexer.service.rendering import FOLDER, page
 from indexer.service.scans import Scans
 from indexer.service.schema import add_components
 from indexer.service.tokens import Tokens
+from indexer.stores.embedded import EmbeddedStore
 
 router = APIRouter()
 
@@ -46,7 +47,7 @@ def create_app(index: Index, webhook_secret: bytes, notice: Callable[[str, int],
     )
     app.state.index, app.state.tokens, app.state.scans = index, Tokens(index.store), Scans(index)
     app.state.webhook_secret, app.state.notice = webhook_secret, notice
-    app.add_middleware(Gate, tokens=app.state.tokens)
+    app.add_middleware(Gate, tokens=app.state.tokens, local=isinstance(index.store, EmbeddedStore))
     for routes in (api.router, pages.router, signin.router, webhook.router, router):
         app.include_router(routes)
     app.mount("/static", StaticFiles(directory=FOLDER / "static"))

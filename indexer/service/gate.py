@@ -1,10 +1,10 @@
 """Every request passes here first. A path is closed unless it is listed as public."""
 
 import logging
+from asyncio import to_thread
 from time import perf_counter
 from urllib.parse import quote
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -30,8 +30,10 @@ _log = logging.getLogger("prdup.requests")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
-        self._app, self._tokens = app, tokens
+    """In a `local` store, looking up a token takes less time than handing that to a thread would."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, local: bool) -> None:
+        self._app, self._tokens, self._local = app, tokens, local
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -74,7 +76,9 @@ class Gate:
                 return
             secret = request.cookies.get(COOKIE, "")
             look_up, remedy = self._tokens.for_session, ""
-        grant = await run_in_threadpool(look_up, secret) if secret else None
+        grant = None
+        if secret:
+            grant = look_up(secret) if self._local else await to_thread(look_up, secret)
         if grant is None:
             raise HTTPException(401, remedy, {"WWW-Authenticate": "Bearer"})
         request.state.grant, request.state.secret = grant, secret

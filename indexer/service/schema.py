@@ -19,7 +19,9 @@ _PROBLEMS = {
 }
 
 
-def described(reply: object = None, *, body: object = None, writes: bool = False) -> dict[str, Any]:
+def described(
+    reply: object = None, *, query: object = None, body: object = None, writes: bool = False
+) -> dict[str, Any]:
     """The keywords that document a route. `body=bytes` stands for a file."""
     left_out = {403: not writes, 413: not body}
     responses = {
@@ -30,6 +32,12 @@ def described(reply: object = None, *, body: object = None, writes: bool = False
     status = 200 if reply else 204
     responses[status] = {"description": "Done."} | ({"content": _content(reply)} if reply else {})
     extra: dict[str, Any] = {"security": [{"token": []}]}
+    if query:
+        [schema] = msgspec.json.schema_components([query])[1].values()
+        extra["parameters"] = [
+            {"name": name, "in": "query", "description": field["description"], "schema": field}
+            for name, field in schema["properties"].items()
+        ]
     if body:
         extra["requestBody"] = {"required": True, "content": _content(body)}
     return {"status_code": status, "responses": responses, "openapi_extra": extra}
