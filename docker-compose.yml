@@ -23,5 +23,27 @@ services:
       start_period: 60s
     restart: unless-stopped
 
+  prdup:
+    build: .
+    depends_on:
+      elasticsearch:
+        condition: service_healthy
+    environment:
+      PRDUP_STORE: http://elasticsearch:9200
+      PRDUP_STORE_USER: elastic
+      PRDUP_STORE_PASSWORD: ${ELASTIC_PASSWORD}
+      PRDUP_WEBHOOK_SECRET: ${PRDUP_WEBHOOK_SECRET:-}
+      GITHUB_TOKEN: ${GITHUB_TOKEN:-}
+      GITHUB_API_URL: ${GITHUB_API_URL:-}
+      # Only this machine and these containers reach the port, so a proxy's X-Forwarded-Proto can be believed.
+      FORWARDED_ALLOW_IPS: "*"
+    ports:
+      - 127.0.0.1:8000:8000
+    volumes:
+      - prdup-data:/data
+    init: true
+    restart: unless-stopped
+
 volumes:
   elasticsearch-data:
+  prdup-data:
