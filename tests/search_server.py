@@ -32,11 +32,11 @@ CACHE = Path("/var/cache/prdup") if AS_ROOT else platformdirs.user_cache_path("p
 class Node:
     """One OpenSearch process on loopback, with its files in a temporary folder."""
 
-    def __init__(self, prefix, settings, heap="1g"):
+    def __init__(self, prefix, settings, java):
         self.url = f"http://127.0.0.1:{settings['http.port']}"
         self._folder = tempfile.TemporaryDirectory(prefix="prdup-node-")
         self._home = Path(self._folder.name)
-        self._prefix, self._heap, self._process = prefix, heap, None
+        self._prefix, self._java, self._process = prefix, java, None
         self._lay_out(settings)
 
     def start(self):
@@ -47,7 +47,7 @@ class Node:
             "OPENSEARCH_PATH_CONF": str(self._home / "config"),
             "OPENSEARCH_TMPDIR": str(self._home / "tmp"),
             "OPENSEARCH_JAVA_HOME": str(self._prefix / "lib" / "jvm"),
-            "OPENSEARCH_JAVA_OPTS": f"-Xms{self._heap} -Xmx{self._heap} -XX:TieredStopAtLevel=1",
+            "OPENSEARCH_JAVA_OPTS": self._java,
         }
         account = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if AS_ROOT else {}
         with (self._home / "console.log").open("ab") as log:
@@ -111,7 +111,7 @@ def free_ports(count):
 
 
 @contextmanager
-def cluster(prefix, size, heap="1g"):
+def cluster(prefix, size, java="-Xms1g -Xmx1g"):
     ports, names = free_ports(2 * size), [f"node-{i}" for i in range(size)]
     shared = {
         "cluster.name": f"prdup-{os.urandom(4).hex()}",
@@ -122,7 +122,7 @@ def cluster(prefix, size, heap="1g"):
         nodes = []
         for name, http, transport in zip(names, ports[:size], ports[size:], strict=True):
             own = {"node.name": name, "http.port": http, "transport.port": transport}
-            nodes.append(stack.enter_context(closing(Node(prefix, shared | own, heap))))
+            nodes.append(stack.enter_context(closing(Node(prefix, shared | own, java))))
             nodes[-1].start()
         for node in nodes:
             node.wait(wait_for_nodes=str(size), wait_for_status="green")

@@ -19,7 +19,10 @@ class ConflictError(StoreError):
     """Another writer got there first."""
 
 
-_MISSING_SHARD = ("no_shard_available", "unavailable_shards", "missing shards", "all shards failed")
+_MISSING_SHARD = (
+    *("no_shard_available", "unavailable_shards", "missing shards", "all shards failed", "Partial shards"),
+    *("node_not_connected", "node_disconnected", "node_closed", "connect_transport"),
+)
 
 
 def refusal(where: object, status: int, error: Any) -> StoreError:
@@ -34,14 +37,17 @@ def refusal(where: object, status: int, error: Any) -> StoreError:
         return IndexGoneError(f"The index at {where} is gone ({cause}).")
     if "cluster_block" in cause and status == 403:
         return BlockedError(
-            f"The index at {where} takes no writes ({cause}). If a rebuild was cut short, any command of the newer prdup finishes it."
+            f"The index at {where} takes no writes ({cause}). "
+            "If a rebuild was cut short, any command of the newer prdup finishes it."
         )
     if status == 409 or "resource_already_exists" in cause:
         return ConflictError(f"Another writer is changing {where} ({cause}).")
     if status not in (400, 429) and any(sign in cause for sign in _MISSING_SHARD):
-        return StoreError(f"A shard of {where} is unavailable, so no answer would be complete ({cause}).")
+        return StoreError(
+            f"A shard of the store at {where} is unavailable, so no answer would be complete ({cause})."
+        )
     problem = {403: "denied permission", 429: "is overloaded"}.get(status, "refused a request")
-    return StoreError(f"The cluster at {where} {problem} ({status} {cause}).")
+    return StoreError(f"The store at {where} {problem} ({status} {cause}).")
 
 
 def unreachable(where: object, error: TransportError) -> StoreError:
