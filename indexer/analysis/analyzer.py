@@ -12,6 +12,8 @@ from indexer.analysis.definition import BIGRAM_PATTERN, STOP_WORDS, TOKEN_PATTER
 
 _TOKEN = re.compile(TOKEN_PATTERN.replace(r"\p{L}\p{N}_", r"\w"))
 _UNSTEMMED = re.compile(UNSTEMMED_PATTERN)
+# Porter's rules change no word that ends otherwise, and trying them all is slow.
+_SUFFIX_ENDS = (*"seyi", "ed", "ing", "al", "ul", "ll", "er", "or", "ic", "nt", "ion", "ism", "ou")
 # Java lowercases one letter at a time; Python treats these two by their context.
 _AS_IN_JAVA = str.maketrans("İΣ", "iσ")
 
@@ -32,9 +34,11 @@ def tokenize(text: str) -> list[str]:
 def token_terms(token: str) -> tuple[str, ...]:
     """One term, or none for a stop word."""
     word = token.lower()
+    if word != token:
+        return token_terms(word)
     if word in STOP_WORDS:
         return ()
-    return (word if _UNSTEMMED.match(word) else _stemmer()(word),)
+    return (_stemmer()(word) if word.endswith(_SUFFIX_ENDS) and not _UNSTEMMED.match(word) else word,)
 
 
 class _RestOfNltk:

@@ -76,13 +76,12 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
-def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
-    tag = field << HASH_BITS
-    return array("q", [tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for term in terms])
-
-
 def term_key(field: int, term: str) -> int:
-    return term_keys(field, [term])[0]
+    return field << HASH_BITS | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
+
+
+def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
+    return array("q", [term_key(field, term) for term in terms])
 
 
 def field_of(keys: Ints) -> Ints:
@@ -144,7 +143,9 @@ class _PartReader(dict[str, bytes]):
     """Remembers the packed keys that each piece of a part gives in all fields: most pieces come again."""
 
     def __init__(self, part: str, fields: Sequence[Field]) -> None:
-        reads = [(position, field.reads[part]) for position, field in enumerate(fields) if part in field.reads]
+        reads = [
+            (position, field.reads[part]) for position, field in enumerate(fields) if part in field.reads
+        ]
         self._verbatim = [field for field, read in reads if read is None]
         self._reads = [(field, read) for field, read in reads if read]
         self._tokenized = part in TOKENIZED
@@ -164,8 +165,9 @@ class _PartReader(dict[str, bytes]):
         return self._read(piece)
 
     def _read(self, piece: str) -> bytes:
-        self[piece] = keys = b"".join([term_keys(field, read(piece)) for field, read in self._reads])
-        return keys
+        keys = [term_key(field, term) for field, read in self._reads for term in read(piece)]
+        self[piece] = packed = array("q", keys).tobytes()
+        return packed
 
 
 _ALL_KEYS = {part: _PartReader(part, FIELDS) for field in FIELDS for part in field.reads}

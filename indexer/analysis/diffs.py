@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 # A sweeping change is recognised by a sample; reading all of it would drown its other fields.
@@ -28,6 +29,7 @@ class FileChange(NamedTuple):
     removed: list[str]
 
 
+@lru_cache(maxsize=100_000)
 def is_generated(path: str) -> bool:
     return bool(_GENERATED.search(path))
 

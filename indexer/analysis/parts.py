@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes, is_generated
 from indexer.model import PullRequest
@@ -11,7 +12,9 @@ Parts = dict[str, Sequence[str]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
 # `#12`, `gh-12` and the address of an issue. Starting with a set of characters makes the scan quick.
-_REFERENCE = re.compile(r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=[gG][hH]-))([1-9]\d{0,8})\b")
+_REFERENCE = re.compile(
+    r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=[gG][hH]-))([1-9]\d{0,8})\b"
+)
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
 _SUPPORTING = re.compile(r"test|spec|fixture|changelog|changes|news")
 
@@ -28,7 +31,12 @@ def all_parts(pull: PullRequest) -> Parts:
     parts["author"] = (pull.author.lower().removesuffix("[bot]"),) if pull.author else ()
     parts["base"] = (pull.base,) if pull.base else ()
     # Overlapping windows of numbers, so that near neighbours share more of them than far ones.
-    parts["period"] = (f"a{number // 64}", f"b{(number + 32) // 64}", f"c{number // 512}", f"d{(number + 256) // 512}")
+    parts["period"] = (
+        f"a{number // 64}",
+        f"b{(number + 32) // 64}",
+        f"c{number // 512}",
+        f"d{(number + 256) // 512}",
+    )
     if paths := pull.files or (pull.diff and changed_paths(pull.diff)):
         parts["paths"] = paths = ([path for path in paths if not is_generated(path)] or paths)[:MAX_FILES]
         parts["source_paths"] = [path for path in paths if _is_source(path)]
@@ -74,5 +82,6 @@ def _diff_parts(changes: list[FileChange]) -> Parts:
     }
 
 
+@lru_cache(maxsize=100_000)
 def _is_source(path: str) -> bool:
     return not _SUPPORTING.search(path.lower())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from indexer.model import Method, Recall
-from indexer.ranking.full import rank
+from indexer.ranking.full import gather, rank
 from indexer.ranking.text import rank_by_text
 from indexer.stores.protocol import History
 
@@ -23,7 +23,7 @@ def evaluate(history: History, pairs: Iterable[tuple[int, int]], method: Method)
             missing += 1
             continue
         if method == "full":
-            found = rank(history, pulls[duplicate], duplicate).numbers[:DEPTH].tolist()
+            found = rank(gather(history, pulls[duplicate], duplicate)).numbers[:DEPTH].tolist()
         else:
             found = rank_by_text(history, pulls[duplicate], method, DEPTH, duplicate).numbers
         if original in found:

@@ -28,7 +28,9 @@ class Evidence:
 
         self.rows, self.terms, counts = shared_terms(vector, bags)
         fields = field_of(vector.keys)[self.terms]
-        self.cosines = field_sums(len(bags), self.rows, fields, vector.weights[self.terms] * tf(counts, fields))
+        self.cosines = field_sums(
+            len(bags), self.rows, fields, vector.weights[self.terms] * tf(counts, fields)
+        )
         np.minimum(self.cosines * norms, 1, out=self.cosines)
 
         # 1 for a term that only the two of them hold, whatever the size of the history.
@@ -75,4 +77,8 @@ def _timing(query: Query, bags: Bags) -> tuple[Floats, Floats, Floats]:
     distance = np.abs(ahead).astype(float)
     apart = np.abs(own_opened - opened) / _DAY
     ended = np.where(ahead > 0, own_opened - closed, opened - own_closed) / _DAY
-    return distance, np.where(np.isnan(apart), distance * (_USUAL_DAYS / _USUAL_DISTANCE), apart), np.fmax(ended, 0)
+    return (
+        distance,
+        np.where(np.isnan(apart), distance * (_USUAL_DAYS / _USUAL_DISTANCE), apart),
+        np.fmax(ended, 0),
+    )

@@ -14,18 +14,16 @@ def ranking_features(evidence: Evidence) -> dict[str, Floats]:
         "words: log cosine": _log(cosine[FIELD["words"]]),
         "words: root cosine": root[FIELD["words"]],
         "words: rarest shared": rarest[FIELD["words"]],
-        "title: root cosine": root[FIELD["title"]],
         "description: root cosine": root[FIELD["description"]],
         "description: rarest shared": rarest[FIELD["description"]],
         "spelling: root cosine": root[FIELD["spelling"]],
         "spelling: log rare shared": np.log1p(evidence.mass[:, FIELD["spelling"]]),
         "references: rarest shared": rarest[FIELD["references"]],
         "files: log cosine": _log(cosine[FIELD["files"]]),
-        "files: rarest shared": rarest[FIELD["files"]],
+        "files: root cosine": root[FIELD["files"]],
         "code: root cosine": root[FIELD["code"]],
         "net_change: root cosine": root[FIELD["net_change"]],
         "net_change: root cosine with our prose": np.sqrt(evidence.crossed[:, FIELD["net_change"]]),
-        "added: root cosine": root[FIELD["added"]],
         "removed: rarest shared": rarest[FIELD["removed"]],
         "location: root cosine": root[FIELD["location"]],
         "time: log numbers between": np.log1p(evidence.distance / 30),
@@ -40,3 +38,14 @@ def ranking_features(evidence: Evidence) -> dict[str, Floats]:
 def _log(cosines: Floats) -> Floats:
     """From 0 to 1, like the cosine itself."""
     return np.log1p(50 * cosines) / 3.932
+
+
+def confidence_features(evidence: Evidence, scores: Floats) -> dict[str, Floats]:
+    """The order needs only to compare candidates. A verdict needs to know how good the best one is."""
+    return {
+        "score": scores,
+        "code: cosine": evidence.cosine("code"),
+        "removed: cosine": evidence.cosine("removed"),
+        "undoes: cosine of our removed lines with their added": evidence.crossed[:, FIELD["added"]],
+        "constant": np.ones(len(scores)),
+    }

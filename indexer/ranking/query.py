@@ -11,6 +11,7 @@ from indexer.analysis.fields import FIELD, FIELDS
 from indexer.analysis.parts import Parts, all_parts, sentences
 from indexer.analysis.tfidf import Vector, idf, query_vector
 from indexer.model import PullRequest
+from indexer.ranking.wording import citations
 from indexer.stores.protocol import History
 
 _OPENING_WORDS = 60
@@ -20,16 +21,18 @@ _FORM_LINE = re.compile(r"#|[-*] \[|\||\*\*")
 # How much each field counts when the store picks candidates.
 _RETRIEVAL = {
     "words": 1.0,
-    "spelling": 0.35,
-    "references": 0.2,
-    "files": 0.3,
-    "net_change": 0.2,
-    "removed": 0.15,
-    "location": 0.25,
-    "period": 0.12,
+    "spelling": 0.8,
+    "references": 0.3,
+    "files": 0.2,
+    "code": 0.3,
+    "net_change": 0.7,
+    "added": 0.3,
+    "removed": 1.0,
+    "location": 0.6,
+    "period": 0.3,
 }
 _RETRIEVAL_WEIGHTS = np.array([_RETRIEVAL.get(field.name, 0) for field in FIELDS])
-_RETRIEVAL_TERMS = 120
+_RETRIEVAL_TERMS = 160
 
 
 class Query:
@@ -48,14 +51,22 @@ class Query:
         """Our prose against their net change, and our diff backwards, which finds a revert."""
         parts = self.parts
         prose = [*parts["title"], *parts["body"]]
-        return self._vector({"prose": prose, "added": parts.get("removed", ()), "removed": parts.get("added", ())})
+        return self._vector(
+            {"prose": prose, "added": parts.get("removed", ()), "removed": parts.get("added", ())}
+        )
+
+    @cached_property
+    def citations(self) -> dict[int, str]:
+        return citations(self.pull, self.history.repo) if self.parts["references"] else {}
 
     def for_retrieval(self) -> Vector:
         """The terms that tell most for the postings that they cost."""
         keys, frequencies = self.direct.keys, self.direct.frequencies
         importance = _RETRIEVAL_WEIGHTS[field_of(keys)] * (frequencies > 1)
         worth = importance * (self.direct.weights / idf(frequencies, self.history.size)) ** 2
-        chosen = np.argsort(-worth / frequencies**0.25, kind="stable")[: min(np.count_nonzero(worth), _RETRIEVAL_TERMS)]
+        chosen = np.argsort(-worth / frequencies**0.25, kind="stable")[
+            : min(np.count_nonzero(worth), _RETRIEVAL_TERMS)
+        ]
         chosen.sort()
         return Vector(keys[chosen], frequencies[chosen], self.direct.weights[chosen] * importance[chosen])
 
@@ -64,7 +75,9 @@ class Query:
         frequencies = self.history.frequencies(keys)
         # Unsubmitted work counts as though it were indexed, so that its new words set it apart.
         frequencies = np.maximum(frequencies, 1) if self.pull.number else frequencies + 1
-        return query_vector(keys, counts, np.minimum(frequencies, self.history.size + 1), self.history.size + 1)
+        return query_vector(
+            keys, counts, np.minimum(frequencies, self.history.size + 1), self.history.size + 1
+        )
 
 
 def _own_words(history: History, body: str) -> str:

@@ -18,6 +18,7 @@ class Weights(msgspec.Struct, frozen=True):
     ranking: Table
     # Set by hand: the labelled pairs leave out one author's own duplicates, so a fit would forbid them.
     same_author: float
+    midpoint: float  # the sum that is shown as the score 0.5
     confidence: Table
     likely: float
     possible: float

@@ -1,0 +1,103 @@
+"""Decides what a match is. The model says how alike two changes are; these rules say why they might be."""
+
+from dataclasses import dataclass
+
+from indexer.analysis.fields import FIELD
+from indexer.model import PullRequest, Verdict
+from indexer.ranking import wording
+from indexer.ranking.evidence import Evidence
+
+Judgement = tuple[Verdict | None, str | None]  # and the reason, when a rule decided it
+
+_TRUNKS = {"main", "master", "trunk"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    evidence: Evidence
+    row: int
+    other: PullRequest
+
+    @property
+    def pull(self) -> PullRequest:
+        return self.evidence.query.pull
+
+    def cosine(self, field: str) -> float:
+        return float(self.evidence.cosines[self.row, FIELD[field]])
+
+
+def judge(pair: Pair, strength: Verdict | None) -> Judgement:
+    """`strength` is the verdict that the model alone would give."""
+    if known := _known_to_the_author(pair, strength):
+        return known
+    ours, theirs = wording.bump(pair.pull), wording.bump(pair.other)
+    if ours and theirs:
+        if ours != theirs:
+            return (
+                ("related", f"another version of {ours.name}") if ours.name == theirs.name else (None, None)
+            )
+        if not pair.cosine("author"):
+            return _other_branch(pair) or ("likely", f"both raise {ours.name} to {ours.version}")
+    if not strength:
+        return None, None
+    if elsewhere := _other_branch(pair):
+        return elsewhere
+    if pair.cosine("author"):
+        return _own_work(pair, strength)
+    if _in_a_series(pair):
+        return None, None
+    return ("possible" if _apart(pair) else strength), None
+
+
+def _known_to_the_author(pair: Pair, strength: Verdict | None) -> Judgement | None:
+    pull, other = pair.pull, pair.other
+    if not pull.number and pull.commit and pull.commit == other.commit:
+        return "related", "it is this very commit"
+    undone = pair.evidence.crossed[pair.row, [FIELD["added"], FIELD["removed"]]]
+    mirrored = undone.min() > 0.7 and pair.cosine("added") < 0.5
+    if mirrored or wording.reverts(pull, other) or wording.reverts(other, pull):
+        return "related", "one reverts the other"
+    if how := pair.evidence.query.citations.get(other.number):
+        if strength or how != "mentions":
+            return "related", f"this one names #{other.number}"
+    elif pull.number and (how := wording.citations(other, pair.evidence.query.history.repo).get(pull.number)):
+        if strength or how != "mentions":
+            return "related", f"it names #{pull.number}"
+    if strength and wording.is_revert(pull) != wording.is_revert(other):
+        return "related", "one is a revert"
+    return None
+
+
+def _other_branch(pair: Pair) -> Judgement | None:
+    pull, other = pair.pull, pair.other
+    if pull.base and other.base:
+        if pull.base != other.base and not {pull.base, other.base} <= _TRUNKS:
+            return "related", f"sent to {other.base}, not {pull.base}"
+    elif wording.is_backport(pull) != wording.is_backport(other):
+        return "related", "one is a backport"
+    return None
+
+
+def _own_work(pair: Pair, strength: Verdict) -> Judgement:
+    """An author's pull requests resemble each other anyway. Only a second copy of live work is a duplicate."""
+    if strength != "likely":
+        return None, None
+    # With no base branch to go by, a second copy is most often a backport.
+    same_target = pair.pull.base == pair.other.base and (pair.pull.base or pair.other.state == "open")
+    both_live = not pair.evidence.days_ended[pair.row] and (same_target or not pair.pull.number)
+    copy = pair.cosine("words") > 0.6 and not _in_a_series(pair) and not _apart(pair)
+    return ("likely" if both_live and copy else "related"), "same author"
+
+
+def _in_a_series(pair: Pair) -> bool:
+    """One pattern, applied to another subject."""
+    if pair.cosine("net_change") > 0.9 and pair.cosine("location") > 0.5:
+        return False
+    if pair.cosine("references") and not _apart(pair) and pair.cosine("location") > 0.5:
+        return False
+    return wording.differ_in_figures(pair.pull, pair.other) or wording.fill_one_pattern(pair.pull, pair.other)
+
+
+def _apart(pair: Pair) -> bool:
+    """Both list their files, and they share none."""
+    return pair.evidence.levels[pair.row] > 0 and not pair.cosine("files")
