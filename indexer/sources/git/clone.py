@@ -1,6 +1,5 @@
 """The pull requests of a clone."""
 
-import os
 import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,8 +16,8 @@ from indexer.sources.git.describe import describe, moment
 from indexer.sources.git.graph import Graph
 from indexer.sources.git.refs import main_remote, read_refs
 
-_BATCH = 1500  # pull requests for each git process, which starts with cold caches
-_PROCESSES = min(os.cpu_count() or 1, 2)
+_BATCH = 1000  # pull requests for each git process, which starts with cold caches
+_AHEAD = 2  # batches
 _GUESSED = ("title", "body", "author", "created_at", "files")
 
 
@@ -50,13 +49,14 @@ class Clone:
     def read(self, numbers: Sequence[int]) -> Iterator[PullRequest]:
         """In the order given. Git works ahead while the caller deals with what it has."""
         running: deque[tuple[Sequence[int], Future[list[PullRequest]]]] = deque()
-        pool = ThreadPoolExecutor(_PROCESSES)
+        # One git keeps up with the indexing, and a second would take 200 MB more.
+        pool = ThreadPoolExecutor(1)
         try:
             for start in range(0, len(numbers), _BATCH):
                 batch = numbers[start : start + _BATCH]
                 works = [self.graph.work(number) for number in batch]
                 running.append((batch, pool.submit(describe, self._directory, works)))
-                if len(running) > _PROCESSES:
+                if len(running) > _AHEAD:
                     yield from self._numbered(*running.popleft())
             while running:
                 yield from self._numbered(*running.popleft())

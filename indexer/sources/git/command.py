@@ -17,7 +17,7 @@ _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.quotePath": "false",
     # Git would map a whole pack, and what it touches counts as our memory.
-    "core.packedGitLimit": "192m",
+    "core.packedGitLimit": "128m",
     "core.packedGitWindowSize": "16m",
     "i18n.logOutputEncoding": "UTF-8",
     "safe.bareRepository": "all",  # our own clone is bare
