@@ -15,6 +15,7 @@ from indexer.sources.files import read_pulls
 from indexer.sources.pairs import read_pairs
 
 WORK = Path(__file__).parents[1] / ".tools" / "bench"
+MISS = 10**6  # the rank of an original that was not found
 
 
 class Corpus(NamedTuple):

@@ -52,7 +52,7 @@ def examples(corpus: Corpus) -> Iterator[Example]:
     views = {"text": _text, "files": _files, "mixed": _mixed} if corpus.clone else {"text": _text}
     last = max(max(pairs))
     for view, thin in views.items() if corpus.project != "bitcoin" else ():
-        pulls = (thin(pull) for pull in _INDEX.store.records(corpus.repo) if pull.number <= last)
+        pulls = (thin(pull) for pull in INDEX.store.records(corpus.repo) if pull.number <= last)
         history = _history(f"{view}-{corpus.repo}", pulls.__iter__)
         yield from _examples(corpus, view, history, pairs, ordinary(history, ORDINARY_DRAWS // 2))
 
@@ -64,7 +64,7 @@ def examples(corpus: Corpus) -> Iterator[Example]:
 
 
 def ordinary(history: History, count: int, seed: int = 0) -> list[int]:
-    numbers = [pull.number for pull in _INDEX.store.records(history.repo, diffs=False)]
+    numbers = [pull.number for pull in INDEX.store.records(history.repo, diffs=False)]
     return random.Random(seed).sample(numbers, min(count, len(numbers)))
 
 
@@ -78,9 +78,9 @@ def _examples(
 
 
 def _history(repo: str, pulls: Callable[[], object]) -> History:
-    if repo not in _INDEX.store.repositories():
-        _INDEX.add(repo, pulls())
-    return _INDEX.store.history(repo)
+    if repo not in INDEX.store.repositories():
+        INDEX.add(repo, pulls())
+    return INDEX.store.history(repo)
 
 
-_INDEX = Index(WORK / "accuracy")
+INDEX = Index(WORK / "accuracy")

@@ -68,7 +68,7 @@ def fit_confidence(examples: Sequence[Example], ranking: Table) -> Table:
     return _fit(names, np.array(rows), level, loss, shrink=1, agree=1)
 
 
-def fit_ranking(examples: Sequence[Example], shrink: float = 0.3, agree: float = 1.0) -> Table:
+def fit_ranking(examples: Sequence[Example], without: str = "") -> Table:
     rows, levels, targets, names = [], [], [], []
     for example in examples:
         evidence = example.evidence
@@ -77,7 +77,8 @@ def fit_ranking(examples: Sequence[Example], shrink: float = 0.3, agree: float =
         if example.view != "small" and example.original in evidence.numbers[kept]:
             features = ranking_features(evidence)
             names = list(features)
-            rows.append(np.array(list(features.values())).T[kept])
+            used = [not name.startswith(f"{without}:") for name in names]
+            rows.append(np.array(list(features.values())).T[kept] * used)
             levels.append(evidence.levels[kept])
             targets.append(evidence.numbers[kept] == example.original)
     lengths = [len(some) for some in rows]
@@ -88,7 +89,7 @@ def fit_ranking(examples: Sequence[Example], shrink: float = 0.3, agree: float =
         chances = odds / np.add.reduceat(odds, starts).repeat(lengths)
         return -np.log(chances[target]).sum(), chances - target
 
-    return _fit(names, np.concatenate(rows), np.concatenate(levels), loss, shrink, agree)
+    return _fit(names, np.concatenate(rows), np.concatenate(levels), loss, shrink=0.3, agree=1)
 
 
 def _fit(names, rows, levels, loss, shrink, agree) -> Table:

@@ -11,10 +11,20 @@ from indexer import Index
 ROOT = Path(__file__).parents[1]
 SHOP = ROOT / "examples" / "shop.jsonl"
 
-pytest_plugins = ["tests.search_server"] if (ROOT / "tests" / "search_server.py").exists() else []
+pytest_plugins = ["tests.search_server"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="Count a skipped test as a failure.")
+
+
+def pytest_sessionfinish(session):
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and session.config.getoption("--fail-on-skip"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(autouse=True)

@@ -89,14 +89,15 @@ def matches(ranking: Ranking, rows: list[int], only: Collection[Verdict] = ()) -
     for row, number in zip(rows, numbers, strict=True):
         if not (other := pulls.get(number)):  # removed a moment ago
             continue
-        verdict, why = judge(Pair(evidence, row, other), ranking.strength(row))
+        pair = Pair(evidence, row, other)
+        verdict, why = judge(pair, ranking.strength(row))
         if marks.get(number) == "duplicate":
             verdict, why = "likely", "marked as a duplicate"
         if only and verdict not in only:
             continue
         cosines = zip(CONTENT_FIELDS, evidence.cosines[row].round(4).tolist(), strict=False)
         fields = {name: cosine for name, cosine in cosines if cosine or name in TEXT_FIELDS}
-        reasons = (*([why] if why else ()), *explainer.reasons(row, other))
+        reasons = (*([why] if why else ()), *explainer.reasons(pair))
         found.append(
             Match(
                 *heading(history.repo, other), round(float(ranking.scores[row]), 4), verdict, fields, reasons

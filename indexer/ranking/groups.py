@@ -1,11 +1,14 @@
 """Finds the duplicates among open pull requests."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import product
 
 from indexer.model import Group, Heading, Link, PullRequest, Scan, heading
 from indexer.ranking.full import suspects
 from indexer.stores.protocol import History, Marks
+
+# A query lists only so many matches, so no member of a large group is linked to most of the others.
+_ENOUGH_LINKS = 10
 
 
 def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
@@ -19,10 +22,9 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
     strong = [
         link for link in likely if link.match.number in headings and link.match.number < link.pull.number
     ]
-    alike = {frozenset((link.pull.number, link.match.number)) for link in links}
     groups = [
         Group(tuple(headings[number] for number in sorted(members)), tuple(inside))
-        for members, inside in _cluster(strong, alike, history.marks)
+        for members, inside in _cluster(strong, links, history.marks)
     ]
     covered = {link.pull.number: link for link in reversed(likely) if link.match.state == "merged"}
     return Scan(
@@ -30,28 +32,32 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
     )
 
 
-def _cluster(
-    strong: list[Link], alike: set[frozenset[int]], marks: Marks
-) -> list[tuple[set[int], list[Link]]]:
-    """A link joins two groups only when most of their members are alike, so that no chain forms."""
-
-    def mark(a: int, b: int) -> str | None:
-        return marks.get(a, {}).get(b)
-
+def _cluster(strong: list[Link], links: list[Link], marks: Marks) -> list[tuple[set[int], list[Link]]]:
+    """A strong link joins two groups only when most of their members are linked, so that no chain forms."""
+    alike = defaultdict(set)
+    for link in links:
+        alike[link.pull.number].add(link.match.number)
+        alike[link.match.number].add(link.pull.number)
     group_of: dict[int, set[int]] = {}
+    by_mark = set()  # these need be like no other member
     for link in sorted(strong, key=lambda link: -link.match.score):
         a, b = link.pull.number, link.match.number
-        ours, theirs = group_of.get(a, {a}), group_of.get(b, {b})
-        if ours is theirs or any(mark(x, y) == "distinct" for x in ours & marks.keys() for y in theirs):
+        few, many = sorted((group_of.get(a, {a}), group_of.get(b, {b})), key=len)
+        if few is many or any(
+            m == "distinct" and y in many for x in few for y, m in marks.get(x, {}).items()
+        ):
             continue
-        support = sum(frozenset(pair) in alike for pair in product(ours, theirs))
-        if mark(a, b) or 2 * support > len(ours) * len(theirs):
-            ours |= theirs
-            group_of |= dict.fromkeys(ours, ours)
+        support = sum(len(alike[x] & many) for x in few)
+        if b in marks.get(a, ()):
+            by_mark.add(a)
+        elif support <= len(few - by_mark) * min(len(many - by_mark) / 2, _ENOUGH_LINKS):
+            continue
+        many |= few
+        group_of |= dict.fromkeys([*few, a, b], many)
     groups: dict[int, tuple[set[int], list[Link]]] = {
-        min(members): (members, []) for members in group_of.values()
+        id(members): (members, []) for members in group_of.values()
     }
     for link in strong:
         if link.match.number in (members := group_of.get(link.pull.number, set())):
-            groups[min(members)][1].append(link)
-    return [groups[first] for first in sorted(groups)]
+            groups[id(members)][1].append(link)
+    return sorted(groups.values(), key=lambda group: min(group[0]))

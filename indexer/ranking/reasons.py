@@ -9,9 +9,8 @@ from indexer.analysis.analyzer import token_terms
 from indexer.analysis.bags import field_of, term_key
 from indexer.analysis.fields import FIELD
 from indexer.analysis.parts import IDENTIFIER, place_path
-from indexer.model import PullRequest
 from indexer.ranking.evidence import Evidence
-from indexer.ranking.wording import citations
+from indexer.ranking.verdicts import Pair
 
 _RARE_WORDS = 4
 _LINE_LENGTH = 60
@@ -24,11 +23,12 @@ class Explainer:
         self._evidence, self._query = evidence, evidence.query
         self._names: dict[str, dict[int, str]] = {}
 
-    def reasons(self, row: int, other: PullRequest) -> list[str]:
+    def reasons(self, pair: Pair) -> list[str]:
+        row = pair.row
         shared = self._shared(row)
         reasons = []
         if issues := self._named("references", shared, self._query.parts["references"]):
-            reasons += self._same_issue(issues, other)
+            reasons += self._same_issue(issues, pair)
         if places := self._named("location", shared, self._query.parts.get("places", ())):
             reasons.append(f"same lines of {place_path(places[0])}")
         elif files := self._named("files", shared, self._query.parts.get("paths", ())):
@@ -62,8 +62,8 @@ class Explainer:
         names = self._names[field]
         return [names[key] for key in keys if key in names]
 
-    def _same_issue(self, issues: list[str], other: PullRequest) -> list[str]:
-        ours, theirs = self._query.citations, citations(other, self._query.history.repo)
+    def _same_issue(self, issues: list[str], pair: Pair) -> list[str]:
+        ours, theirs = self._query.citations, pair.their_citations
         both = [number for number in map(int, issues) if number in ours and number in theirs]
         closed = [number for number in both if ours[number] == theirs[number] == "closes"]
         return [f"both close #{closed[0]}"] if closed else [f"both mention #{number}" for number in both[:1]]

@@ -1,11 +1,12 @@
 """Decides what a match is. The model says how alike two changes are; these rules say why they might be."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from indexer.analysis.fields import FIELD
 from indexer.model import PullRequest, Verdict
 from indexer.ranking import wording
-from indexer.ranking.evidence import Evidence
+from indexer.ranking.evidence import LEVELS, Evidence
 
 Judgement = tuple[Verdict | None, str | None]  # and the reason, when a rule decided it
 
@@ -21,6 +22,10 @@ class Pair:
     @property
     def pull(self) -> PullRequest:
         return self.evidence.query.pull
+
+    @cached_property
+    def their_citations(self) -> dict[int, str]:
+        return wording.citations(self.other, self.evidence.query.history.repo)
 
     def cosine(self, field: str) -> float:
         return float(self.evidence.cosines[self.row, FIELD[field]])
@@ -42,11 +47,13 @@ def judge(pair: Pair, strength: Verdict | None) -> Judgement:
         return None, None
     if elsewhere := _other_branch(pair):
         return elsewhere
+    if _stacked(pair):
+        return "related", "they carry some of the same commits"
     if pair.cosine("author"):
         return _own_work(pair, strength)
     if _in_a_series(pair):
         return None, None
-    return ("possible" if _apart(pair) else strength), None
+    return ("possible" if _apart(pair) or _thin(pair) else strength), None
 
 
 def _known_to_the_author(pair: Pair, strength: Verdict | None) -> Judgement | None:
@@ -57,12 +64,12 @@ def _known_to_the_author(pair: Pair, strength: Verdict | None) -> Judgement | No
     mirrored = undone.min() > 0.7 and pair.cosine("added") < 0.5
     if mirrored or wording.reverts(pull, other) or wording.reverts(other, pull):
         return "related", "one reverts the other"
-    if how := pair.evidence.query.citations.get(other.number):
-        if strength or how != "mentions":
-            return "related", f"this one names #{other.number}"
-    elif pull.number and (how := wording.citations(other, pair.evidence.query.history.repo).get(pull.number)):
-        if strength or how != "mentions":
-            return "related", f"it names #{pull.number}"
+    ours = pair.evidence.query.citations.get(other.number)
+    theirs = (
+        pair.their_citations.get(pull.number) if str(pull.number) in f"{other.title}{other.body}" else None
+    )
+    if (how := ours or theirs) and (strength or how != "mentions"):
+        return "related", f"this one names #{other.number}" if ours else f"it names #{pull.number}"
     if strength and wording.is_revert(pull) != wording.is_revert(other):
         return "related", "one is a revert"
     return None
@@ -73,7 +80,7 @@ def _other_branch(pair: Pair) -> Judgement | None:
     if pull.base and other.base:
         if pull.base != other.base and not {pull.base, other.base} <= _TRUNKS:
             return "related", f"sent to {other.base}, not {pull.base}"
-    elif wording.is_backport(pull) != wording.is_backport(other):
+    elif wording.is_backport(pull) or wording.is_backport(other):
         return "related", "one is a backport"
     return None
 
@@ -85,15 +92,18 @@ def _own_work(pair: Pair, strength: Verdict) -> Judgement:
     # With no base branch to go by, a second copy is most often a backport.
     same_target = pair.pull.base == pair.other.base and (pair.pull.base or pair.other.state == "open")
     both_live = not pair.evidence.days_ended[pair.row] and (same_target or not pair.pull.number)
-    copy = pair.cosine("words") > 0.6 and not _in_a_series(pair) and not _apart(pair)
+    copy = (
+        min(pair.cosine("words"), pair.cosine("spelling")) > 0.5
+        and not _in_a_series(pair)
+        and not _apart(pair)
+    )
     return ("likely" if both_live and copy else "related"), "same author"
 
 
 def _in_a_series(pair: Pair) -> bool:
     """One pattern, applied to another subject."""
-    if pair.cosine("net_change") > 0.9 and pair.cosine("location") > 0.5:
-        return False
-    if pair.cosine("references") and not _apart(pair) and pair.cosine("location") > 0.5:
+    same_place = min(pair.cosine("files"), pair.cosine("location")) > 0.5
+    if same_place and (pair.cosine("net_change") > 0.9 or pair.cosine("references")):
         return False
     return wording.differ_in_figures(pair.pull, pair.other) or wording.fill_one_pattern(pair.pull, pair.other)
 
@@ -101,3 +111,17 @@ def _in_a_series(pair: Pair) -> bool:
 def _apart(pair: Pair) -> bool:
     """Both list their files, and they share none."""
     return pair.evidence.levels[pair.row] > 0 and not pair.cosine("files")
+
+
+def _stacked(pair: Pair) -> bool:
+    """Two people do not write many rare lines alike under titles that have nothing in common."""
+    rare_lines = pair.evidence.mass[pair.row, FIELD["added"]]
+    return rare_lines > 15 and pair.cosine("added") > 0.3 and pair.cosine("spelling") < 0.3
+
+
+def _thin(pair: Pair) -> bool:
+    """With no diffs to check, a few shared words or a shared mention more often mean a follow-up."""
+    if pair.evidence.levels[pair.row] == LEVELS.index("diff") or pair.cosine("words") > 0.45:
+        return False
+    ours, theirs = pair.evidence.query.citations, pair.their_citations
+    return not any(how == theirs.get(number) == "closes" for number, how in ours.items())

@@ -11,9 +11,7 @@ from indexer.model import PullRequest
 _MAX_READ = 20_000
 _MAX_CITED = 20
 
-_CITATION = re.compile(
-    r"(?:(?P<repo>[\w.-]{1,100}/[\w.-]{1,100})(?:#|/pull/|/issues/)|(?<![\w&])#|\b[gG][hH]-)$"
-)
+_CITATION = re.compile(r"(?:[\w.-]/(?P<name>[\w.-]{1,100})(?:#|/pull/|/issues/)|(?<![\w&])#|\b[gG][hH]-)$")
 _NUMBER = re.compile(r"[#/-]([1-9]\d{0,8})\b")
 _BUILDS_ON = re.compile(
     r"\b(?:continu|replac|supersed|superced|follow(?:s|ing|.?up)|based on|builds? on|on top of|rebase|reopen"
@@ -40,6 +38,7 @@ class Bump(NamedTuple):
 def citations(pull: PullRequest, repo: str) -> dict[int, str]:
     """The numbers in this repository that it names, each as "builds on", "closes" or "mentions"."""
     text = f"{pull.title}\n{(pull.body or '')[:_MAX_READ]}"
+    name = repo.partition("/")[2]  # a repository keeps it when its owner changes
     cited = dict.fromkeys(pull.closes or (), "closes")
     for found in _NUMBER.finditer(text):
         start = found.start(1)
@@ -48,7 +47,7 @@ def citations(pull: PullRequest, repo: str) -> dict[int, str]:
         citation = (
             _CITATION.search(last_word) if last_word.endswith(("#", "gh-", "pull/", "issues/")) else None
         )
-        if citation and citation["repo"] in (None, repo) and len(cited) < _MAX_CITED:
+        if citation and citation["name"] in (None, name) and len(cited) < _MAX_CITED:
             lead = line.removesuffix(last_word)
             how = "builds on" if _BUILDS_ON.search(lead) else "closes" if _CLOSES.search(lead) else "mentions"
             if cited.get(int(found[1]), "mentions") == "mentions":

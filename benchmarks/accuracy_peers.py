@@ -1,0 +1,63 @@
+"""Where BM25 and MiniLM put each original."""
+
+import bm25s
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+from benchmarks.corpora import MISS, WORK, Corpus
+from indexer import PullRequest
+from indexer.analysis.analyzer import analyze
+
+
+def bm25_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
+    terms = [analyze(f"{pull.title}\n{pull.body or ''}") or [""] for pull in pulls]
+    model = bm25s.BM25()
+    model.index(terms, show_progress=False)
+    return _ranks(corpus, pulls, lambda row: model.get_scores(terms[row]))
+
+
+def minilm_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
+    """all-MiniLM-L6-v2, quantized, on the title and the first 1,000 characters."""
+    last = max(max(corpus.pairs()))
+    pulls = [pull for pull in pulls if pull.number <= last]
+    saved = WORK / f"minilm-{corpus.repo.replace('/', '-')}-{len(pulls)}.npy"
+    if not saved.exists():
+        np.save(saved, embed([f"{pull.title}\n{(pull.body or '')[:1000]}" for pull in pulls]))
+    vectors = np.load(saved)
+    return _ranks(corpus, pulls, lambda row: vectors @ vectors[row])
+
+
+def embed(texts: list[str]) -> np.ndarray:
+    name = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    model = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model_quantized.onnx"), options)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(256)
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    lengths, vectors = np.array([len(ids) for ids in tokens]), np.zeros((len(texts), 384), np.float32)
+    for length in np.unique(lengths):  # a batch of one length needs no padding
+        rows = (lengths == length).nonzero()[0]
+        for some in np.array_split(rows, len(rows) // 32 + 1):
+            ids = np.array([tokens[row] for row in some])
+            inputs = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
+            vectors[some] = model.run(None, inputs)[0].mean(axis=1)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _ranks(corpus: Corpus, pulls: list[PullRequest], scores_for) -> list[int]:
+    """`pulls` ascend by number, so the earlier ones are the rows before."""
+    row = {pull.number: place for place, pull in enumerate(pulls)}
+
+    def place(duplicate: int, original: int) -> int:
+        order = np.argsort(-scores_for(row[duplicate])[: row[duplicate]], kind="stable")
+        return order.tolist().index(row[original]) + 1
+
+    return [place(*pair) if row.keys() >= set(pair) else MISS for pair in corpus.pairs()]
