@@ -30,7 +30,7 @@ def find_by_number(request: Request, repo: Repo, number: Number) -> Response:
 @router.post("/{owner}/{name}/duplicates", **described(Found, query=Search, body=Draft))
 async def find_by_text_or_diff(request: Request, repo: Repo) -> Response:
     """The pull requests most like work that is not submitted yet. A read token is enough."""
-    draft = incoming.parse_json(await incoming.read_body(request, MAX_QUERY), Draft)
+    draft = incoming.parse_json(await incoming.read_body(request, MAX_QUERY), Draft).as_pull()
     matches = await run_in_threadpool(index_of(request).find, repo, draft, **_search(request))
     return _json(Found(repo, None, matches))
 

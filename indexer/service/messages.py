@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from indexer.model import MAX_K, MAX_TITLE, Mark, Match, Method, PullRequest
 
@@ -11,6 +11,9 @@ class Draft(PullRequest, frozen=True, kw_only=True, gc=False):
     """Work that is not indexed. Give any of `title`, `body`, `files` and `diff`."""
 
     title: Annotated[str, Meta(max_length=MAX_TITLE)] = ""
+
+    def as_pull(self) -> PullRequest:
+        return PullRequest(**structs.asdict(self))
 
 
 class Search(Struct, frozen=True):

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from indexer.errors import InputError
-from indexer.model import Mark
+from indexer.model import Mark, PullRequest
 from indexer.service.forms import Form
 from indexer.service.highlight import side_by_side
 from indexer.service.incoming import Number, Repo, WritableRepo, index_of, visible_statuses
@@ -86,6 +86,7 @@ def _frame(request: Request, repo: str, marked: str = "") -> dict[str, Any]:
     return {
         "status": status,
         "review": review(scan, marks),
+        "scanned": scan is not None,
         "scanning": scanning,
         "marked": (a, b, marks[a][b]) if b in marks.get(a, {}) else None,
     }
@@ -103,15 +104,15 @@ def _pair_page(request: Request, frame: dict[str, Any], a: int, b: int) -> Respo
     return page(request, "pair.html", **frame, sides=sides, match=match, mark=mark, current=listed)
 
 
-def _search_page(request: Request, repo: str, query: int | Draft) -> Response:
-    draft, number = (Draft(), query) if isinstance(query, int) else (query, None)
-    asked = number is not None or draft != Draft()
+def _search_page(request: Request, repo: str, query: int | PullRequest) -> Response:
+    draft, number = (_draft(), query) if isinstance(query, int) else (query, None)
+    asked = number is not None or draft != _draft()
     matches = index_of(request).find(repo, query) if asked else None
     return page(request, "search.html", **_frame(request, repo), draft=draft, number=number, matches=matches)
 
 
-def _draft(**fields: str) -> Draft:
+def _draft(**fields: str) -> PullRequest:
     try:
-        return msgspec.convert({name: text for name, text in fields.items() if text.strip()}, Draft)
+        return msgspec.convert({name: text for name, text in fields.items() if text.strip()}, Draft).as_pull()
     except msgspec.ValidationError as error:
         raise InputError(f"The text is too long: {error}.") from None

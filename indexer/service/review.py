@@ -39,8 +39,11 @@ def review(scan: Scan | None, marks: Marks) -> Review:
     """The scan may be older than the marks. The newest work comes first."""
 
     def pairs(links: tuple[Link, ...]) -> list[Pair]:
-        found = (Pair(link, marks.get(link.pull.number, {}).get(link.match.number)) for link in links)
-        return sorted((pair for pair in found if pair.mark != "distinct"), key=_newest)
+        """One for each pull request, or a group of ten would ask 45 questions."""
+        found = [Pair(link, marks.get(link.pull.number, {}).get(link.match.number)) for link in links]
+        found.sort(key=lambda pair: (pair.mark == "duplicate", pair.link.match.score))
+        best = {pair.link.pull.number: pair for pair in found if pair.mark != "distinct"}
+        return sorted(best.values(), key=_newest)
 
     groups = filter(None, (pairs(group.links) for group in scan.groups)) if scan else ()
     dismissed = [(a, b) for a in marks for b, mark in marks[a].items() if a > b and mark == "distinct"]
