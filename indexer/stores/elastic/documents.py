@@ -65,7 +65,7 @@ def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: 
         raise_on_error=False,
         yield_ok=False,
         require_alias=True,
-        timeout="20s",
+        timeout="45s",  # room for a slow failover
         filter_path="items.*._id,items.*.status,items.*.error",
         **options,
     )
