@@ -94,9 +94,10 @@ def serve(github, tmp_path):
     """Starts a service that talks to the stand-in. It must not log a traceback."""
     started = []
 
-    def start(store=None, *arguments, **options):
+    def start(store=None, *arguments, diffs=False, **options):
         store, log = store or os.environ["PRDUP_STORE"], tmp_path / f"service-{len(started)}.log"
-        started.append(Service(store, log, "--no-diffs", *arguments, **options))
+        arguments += () if diffs else ("--no-diffs",)
+        started.append(Service(store, log, *arguments, **options))
         return started[-1].start()
 
     yield start

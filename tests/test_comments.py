@@ -6,10 +6,11 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from graphql import parse, validate
 
 from indexer import Match
 from indexer.service.comments.plan import Plan
-from indexer.service.comments.posting import Poster
+from indexer.service.comments.posting import VIEWER, Poster
 from indexer.service.comments.text import MARKER, comment_text
 from indexer.sources.github.client import Client
 from indexer.sources.github.host import Host
@@ -17,6 +18,7 @@ from indexer.sync import fetch_missing, sync
 from tests.conftest import SHOP
 from tests.github_standin import TOKEN, bad_gateway
 from tests.service_harness import BOT, REPO, comments, github, open_rounding_fix, shop_on_github  # noqa: F401
+from tests.test_github_schema import published  # noqa: F401
 
 
 @pytest.fixture
@@ -147,6 +149,10 @@ def test_each_mistake_gets_its_message(repo, comments, prdup, monkeypatch, githu
     monkeypatch.delenv("GITHUB_TOKEN")
     assert "need a GitHub token" in prdup("comment", REPO, "--post", code=1).stderr
     assert github.requests == []
+
+
+def test_the_query_for_our_own_login_is_valid(published):
+    assert validate(published, parse(VIEWER)) == []
 
 
 def test_what_strangers_wrote_pings_nobody_and_marks_nothing():

@@ -17,6 +17,7 @@ import pytest
 from indexer import Index, PullRequest
 from indexer.service.scans import Scans
 from tests.conftest import SHOP
+from tests.gitrepo import shop  # noqa: F401
 from tests.service_harness import REPO, eventually, github, serve, stock  # noqa: F401
 
 API = f"/api/repos/{REPO}"
@@ -81,6 +82,16 @@ def test_the_environment_names_the_server_and_store_overrides_it(
     assert "missing, wrong or revoked" in prdup("status", code=1).stderr
     monkeypatch.delenv("PRDUP_TOKEN")
     assert "Set PRDUP_TOKEN" in prdup("status", code=1).stderr
+
+
+def test_a_branch_is_checked_through_a_server(embedded, serve, prdup, monkeypatch, shop):
+    monkeypatch.setenv("PRDUP_TOKEN", stock(embedded))
+    shop.git("switch", "--quiet", "--create", "topic")
+    shop.commit("Accept coupon codes in any case", {"lib/promotions/coupon.rb": "code.upcase\n"})
+    command = ("find", REPO, "--branch", "--json")
+    remote = prdup(*command, "--server", serve().url, cwd=shop.path).stdout
+    assert remote == prdup(*command, cwd=shop.path).stdout
+    assert json.loads(remote)["matches"][0]["number"] in (764, 802)
 
 
 def test_the_client_explains_a_wrong_server_and_follows_no_redirect(prdup, monkeypatch):

@@ -76,8 +76,11 @@ def test_sixteen_clients_five_hundred_deliveries_and_a_kill(
 
     failed = [(began, ended, status) for began, ended, status in outcomes if status not in (200, 202)]
     assert failed and [one for one in failed if one[2] or one[1] < down or one[0] > up] == []
-    copies = {pull.number for pull in new[1::COPY_EVERY]}
     eventually(lambda: time.sleep(0.5) or index.status(REPO)[0].pulls == len(pulls), 300)
+    # A copy whose text names its original is only related.
+    best = {p.number: index.find(REPO, p.number, earlier=True)[0] for p in new[1::COPY_EVERY]}
+    copies = {number for number, match in best.items() if match.verdict == "likely"}
+    assert len(copies) >= 7
     eventually(lambda: copies <= comments.texts().keys(), 300)
     assert {len(texts) for texts in comments.texts().values()} == {1}
     assert [pull.number for pull in index.export(REPO)] == [pull.number for pull in pulls]

@@ -13,6 +13,7 @@ from indexer import PullRequest
 from indexer.service.tokens import Tokens
 from indexer.sync import sync
 from tests.github_standin import GitHub
+from tests.gitrepo import shop  # noqa: F401
 from tests.service_harness import (  # noqa: F401
     BOT,
     REPO,
@@ -158,6 +159,16 @@ def test_the_periodic_sync_catches_what_was_missed(embedded, repo, serve, commen
     eventually(lambda: stored(embedded, 900))
     open_rounding_fix(repo, 901)  # and its delivery is lost
     assert list(eventually(comments.texts)) == [901]
+
+
+def test_the_sync_at_start_brings_the_diffs_that_were_missed(embedded, github, shop, serve):
+    repo = github.repo(REPO, git=shop.path / ".git")
+    repo.put(1, "Add a cart")
+    sync(embedded, REPO, diffs=False)
+    shop.pull(2, ("wip", {"cart.rb": "round\n"}))
+    repo.put(2, "Round the total")
+    serve(diffs=True)
+    assert eventually(lambda: (pull := stored(embedded, 2)) and pull.diff).endswith("+round\n")
 
 
 def test_a_repository_from_a_file_is_followed_from_its_first_delivery(embedded, repo, serve):

@@ -19,7 +19,6 @@ from indexer.service.review import review
 router = APIRouter(include_in_schema=False)
 
 _MARKS: dict[str, Mark | None] = {"duplicate": "duplicate", "distinct": "distinct", "clear": None}
-_LOOKED_THROUGH = 50  # matches, for the evidence on a pair that no scan holds
 
 # The pair that was just marked, so that the next page can offer to undo it.
 Marked = Annotated[str, Query(pattern=r"^([0-9]{1,10}-[0-9]{1,10})?$")]
@@ -99,7 +98,7 @@ def _pair_page(request: Request, frame: dict[str, Any], a: int, b: int) -> Respo
     if listed := frame["review"].pair(a, b):
         match = listed.link.match
     else:
-        match = next((m for m in index.find(repo, a, k=_LOOKED_THROUGH) if m.number == b), None)
+        match = next((m for m in index.find(repo, a) if m.number == b), None)
     mark = history.marks.get(a, {}).get(b)
     return page(request, "pair.html", **frame, sides=sides, match=match, mark=mark, current=listed)
 
