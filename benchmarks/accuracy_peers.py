@@ -4,7 +4,7 @@ import bm25s
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from benchmarks.corpora import MISS, WORK, Corpus
 from indexer import PullRequest
@@ -35,9 +35,8 @@ def embed(texts: list[str]) -> np.ndarray:
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model_quantized.onnx"), options)
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=256)
+    tokens = [encoding.ids for encoding in tokenizer.compile().encode_batch(texts)]
     lengths, vectors = np.array([len(ids) for ids in tokens]), np.zeros((len(texts), 384), np.float32)
     for length in np.unique(lengths):  # a batch of one length needs no padding
         rows = (lengths == length).nonzero()[0]

@@ -14,7 +14,7 @@ from indexer.ranking.full import matches, rank
 from indexer.ranking.weights import Table, Weights, weigh
 
 SAME_AUTHOR = -5.0
-LIKELY_SHARE = 0.042
+LIKELY_SHARE = 0.036
 POSSIBLE_SHARE = 0.12
 # These may count against a candidate. More of any other feature never does.
 SIGNED = ("time:", "base:", "constant", "undoes:")

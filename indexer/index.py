@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
 from typing import Self, get_args
 
 import msgspec
 from msgspec import structs
 
-from indexer.errors import InputError, UnknownPullRequestError
+from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError, UnknownRepositoryError
 from indexer.model import (
     MAX_K,
     MAX_NUMBER,
@@ -26,16 +25,13 @@ from indexer.ranking.evaluation import evaluate
 from indexer.ranking.full import find_full
 from indexer.ranking.groups import scan
 from indexer.ranking.text import find_by_text
+from indexer.sources.github.state import NOTE, read_state
 from indexer.stores import open_store
 from indexer.stores.marks import MARK_PREFIX, attach_marks, mark_name, read_marks
 from indexer.stores.protocol import History, Store
 
 METHODS: tuple[Method, ...] = get_args(Method)
-
-
-class _SyncNote(msgspec.Struct):
-    total: int | None = None
-    synced_at: datetime | None = None
+_RENAMED = "renamed:"
 
 
 class Index:
@@ -54,7 +50,7 @@ class Index:
         return self.store.add(repo_name(repo), map(_storable, pulls))
 
     def get(self, repo: str, number: int) -> PullRequest:
-        return _pull(self.store.history(repo_name(repo)), number, diffs=True)
+        return _pull(self._history(repo), number, diffs=True)
 
     def find(
         self,
@@ -70,7 +66,7 @@ class Index:
         _check_method(method)
         if not 1 <= k <= MAX_K:
             raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
-        history = self.store.history(repo_name(repo))
+        history = self._history(repo)
         if isinstance(query, PullRequest):
             pull = _valid(query)
         else:
@@ -81,13 +77,13 @@ class Index:
             # A number means nothing in another repository.
             unnumbered = structs.replace(pull, number=0)
             for other in others:
-                matches += _find(self.store.history(other), unnumbered, method, k, MAX_NUMBER + 1)
+                matches += _find(self._history(other), unnumbered, method, k, MAX_NUMBER + 1)
             matches.sort(key=lambda match: -match.score)
         return matches[:k]
 
     def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
         """Group the duplicates among open pull requests. `on_progress` is called for each one."""
-        history = self.store.history(repo_name(repo))
+        history = self._history(repo)
         return scan(history, _ticking(self.store.records(history.repo, only_open=True), on_progress))
 
     def mark(self, repo: str, a: int, b: int, mark: Mark | None) -> None:
@@ -96,7 +92,7 @@ class Index:
             raise InputError(f"A mark is 'duplicate', 'distinct' or None, not {mark!r}.")
         if a == b:
             raise InputError(f"A mark needs two different pull requests, and both are #{a}.")
-        history = self.store.history(repo_name(repo))
+        history = self._history(repo)
         if b not in history.marks.get(a, {}):
             for number in (a, b):
                 _pull(history, number, diffs=False)
@@ -107,7 +103,7 @@ class Index:
     ) -> Recall:
         """How well a method finds the earlier of each pair. The default pairs are the marked duplicates."""
         _check_method(method)
-        history = self.store.history(repo_name(repo))
+        history = self._history(repo)
         if pairs is None:
             marks = history.marks
             pairs = [(a, b) for a in marks for b, mark in marks[a].items() if a > b and mark == "duplicate"]
@@ -149,6 +145,7 @@ class Index:
             self.store.add(new, self.store.records(old))
             for name, value in self.store.notes(old, "").items():
                 self.store.set_note(new, name, value)
+            self.store.set_note("", _RENAMED + old, new)
             self.store.drop(old)
 
     def close(self) -> None:
@@ -160,12 +157,19 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _history(self, repo: str) -> History:
+        repo = repo_name(repo)
+        try:
+            return self.store.history(repo)
+        except UnknownRepositoryError:
+            if new := self.store.notes("", _RENAMED + repo).get(_RENAMED + repo):
+                raise NotIndexedError(f"{repo} was renamed. Ask for {new} instead.") from None
+            raise
+
     def _status(self, repo: str) -> Status:
-        sync = msgspec.json.decode(self.store.notes(repo, "github").get("github", "{}"), type=_SyncNote)
-        marks = len(self.store.notes(repo, MARK_PREFIX))
-        return structs.replace(
-            self.store.status(repo), marks=marks, on_github=sync.total, synced_at=sync.synced_at
-        )
+        status = structs.replace(self.store.status(repo), marks=len(self.store.notes(repo, MARK_PREFIX)))
+        sync = read_state(self.store.notes(repo, NOTE))
+        return structs.replace(status, on_github=sync.total, synced_at=sync.synced_at) if sync else status
 
 
 def _find(history: History, pull: PullRequest, method: Method, k: int, before: int) -> list[Match]:

@@ -80,6 +80,8 @@ def combine(old: PullRequest, new: PullRequest) -> PullRequest:
             inferred.add(name)
     if values["state"] == "open":  # it may have been reopened
         values |= {"closed_at": None, "merged_at": None}
+    if values["state"] == "closed" and "merged_at" in inferred:
+        values["merged_at"] = None
     guesses = tuple(name for name in _SOURCED if name in inferred and values[name] is not None)
     return structs.replace(old, **values, inferred=guesses)
 

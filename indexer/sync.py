@@ -18,14 +18,12 @@ from indexer.errors import InputError, SourceError
 from indexer.index import Index
 from indexer.model import MAX_NUMBER, Changes, PullRequest, repo_name
 from indexer.sources.github.host import Host
-from indexer.sources.github.state import SyncState
+from indexer.sources.github.state import NOTE, SyncState, read_state
 
 if TYPE_CHECKING:
     from indexer.sources.git import Clone
     from indexer.sources.github.client import Client
 
-NOTE = "github"
-RENAMED_PREFIX = "renamed:"  # in the store's scope: old name -> new name
 
 # Pull requests for each write. A kill loses one chunk, and each chunk has a fixed cost, so they grow.
 _FIRST_CHUNK, _LARGEST_CHUNK = 8000, 32_000
@@ -210,8 +208,6 @@ def _move(index: Index, old: str, new: str, host: Host, watcher: Watcher) -> str
             source.rename(target)
     if old in index.store.repositories():
         index.rename(old, new)
-    index.store.set_note("", RENAMED_PREFIX + old, new)
-    index.store.set_note("", RENAMED_PREFIX + new, None)
     return new
 
 
@@ -239,10 +235,7 @@ def _cache(host: Host, repo: str, suffix: str = ".git") -> Path:
 
 
 def _state(index: Index, repo: str) -> SyncState | None:
-    try:
-        return msgspec.json.decode(index.store.notes(repo, NOTE).get(NOTE, ""), type=SyncState)
-    except msgspec.DecodeError:  # there is none, or none that we can read: the sync starts over
-        return None
+    return read_state(index.store.notes(repo, NOTE))
 
 
 def _save(index: Index, repo: str, state: SyncState) -> None:

@@ -8,7 +8,7 @@ from itertools import permutations
 import pytest
 
 from indexer import Index, PullRequest
-from indexer.errors import InputError, UnknownPullRequestError, UnknownRepositoryError
+from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError, UnknownRepositoryError
 from indexer.model import Changes
 from tests.histories import Reference, assert_exact, random_pulls
 
@@ -115,6 +115,15 @@ def test_sources_combine_in_any_order(index):
         assert index.status(f"acme/together-{count}")[0].pulls == 1
 
 
+def test_a_guessed_merge_gives_way_to_a_real_closing(index):
+    index.add(REPO, [PullRequest(number=1, title="Fix", state="closed")])
+    guess = PullRequest(
+        number=1, title="Fix", state="merged", merged_at=day(1), inferred=("state", "merged_at")
+    )
+    index.add(REPO, [guess])
+    assert index.get(REPO, 1) == PullRequest(number=1, title="Fix", state="closed")
+
+
 def test_reopening_clears_the_closing_date(index):
     index.add(REPO, [PullRequest(number=1, title="Fix", state="closed", closed_at=day(1))])
     index.add(REPO, [PullRequest(number=1, title="Fix", state="open")])
@@ -203,6 +212,8 @@ def test_a_renamed_repository_keeps_everything(index):
     index.rename(REPO, "acme/store")
     assert list(index.export("acme/store")) == before
     assert [status.repo for status in index.status()] == ["acme/store"]
+    with pytest.raises(NotIndexedError, match="Ask for acme/store"):
+        index.find(REPO, 7)
 
 
 def test_another_client_sees_each_finished_write(index, store_location):

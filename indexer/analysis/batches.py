@@ -23,7 +23,7 @@ from indexer.errors import PrdupError
 from indexer.model import PullRequest
 
 _ALONE = 3000  # pull requests, which take about as long as starting the workers
-_MAX_WORKERS = 4
+_MAX_WORKERS = 3  # as many as one reader can feed
 
 
 def count_batches(batches: Iterable[list[PullRequest]]) -> Iterator[Bags]:
@@ -86,8 +86,9 @@ if __name__ == "__main__":
     import gc
 
     gc.disable()  # the caches hold no cycles, and walking them again and again is slow
-    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
+    # Under PYTHONUNBUFFERED, sys.stdout may write only part of a message.
+    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), os.fdopen(1, "wb") as answers:
         while True:
             pulls = msgspec.msgpack.decode(pickle.load(sys.stdin.buffer), type=list[PullRequest])
-            sys.stdout.buffer.write(pickle.dumps(count_terms(pulls), protocol=5))
-            sys.stdout.buffer.flush()
+            pickle.dump(count_terms(pulls), answers, protocol=5)
+            answers.flush()

@@ -13,7 +13,7 @@ Parts = dict[str, Sequence[str]]
 IDENTIFIER = re.compile(r"\w{1,100}")
 # `#12`, `gh-12` and the address of an issue. Starting with a set of characters makes the scan quick.
 _REFERENCE = re.compile(
-    r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=[gG][hH]-))([1-9]\d{0,8})\b"
+    r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
 _SUPPORTING = re.compile(r"test|spec|fixture|changelog|changes|news")

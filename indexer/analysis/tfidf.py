@@ -23,11 +23,12 @@ def idf(frequencies: Ints, size: int) -> Floats:
     return np.log((1 + size) / (1.0 + frequencies)) + 1
 
 
-def tf(counts: Ints, fields: Ints) -> Floats:
-    values = counts.astype(np.float64)
-    repeated = (counts > 1).nonzero()[0]
-    damped = repeated[_DAMPED[fields[repeated]]]
-    values[damped] = 1 + np.log(values[damped])
+def tf(counts: Ints, fields: Ints | int) -> Floats:
+    return np.where(_DAMPED[fields], damped_tf(counts), counts.astype(np.float64))
+
+
+def damped_tf(counts: Ints) -> Floats:
+    values: Floats = 1 + np.log(counts.astype(np.float32))
     return values
 
 

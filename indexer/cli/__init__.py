@@ -41,7 +41,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()  # so that a full disk fails the command
         except BrokenPipeError:
             raise  # click ends quietly
         except (PrdupError, OSError) as error:
@@ -66,5 +69,6 @@ def prdup(store: str | None, server: str | None) -> None:
 def main() -> None:
     # Starting BLAS threads costs more than any product that we compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Always buffered: a raw stream, as under PYTHONUNBUFFERED, may write only part of a line.
+    sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False)
     prdup(prog_name="prdup")

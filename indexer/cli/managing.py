@@ -57,7 +57,6 @@ def export(index: "Index", repo: str) -> None:
     """
     for pull in index.export(repo):
         print_json(pull)
-    sys.stdout.flush()  # a full disk must fail the command
 
 
 @click.command()

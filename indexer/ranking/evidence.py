@@ -55,7 +55,7 @@ class Evidence:
     @property
     def other_base(self) -> Floats:
         known = self.has[:, FIELD["base"]] & bool(self.query.pull.base)
-        return known * (1 - np.ceil(self.cosine("base")))
+        return np.where(known & (self.cosine("base") == 0), 1.0, 0.0)
 
 
 def _candidates(query: Query, limit: int, before: int, also: Collection[int]) -> tuple[Bags, Floats]:

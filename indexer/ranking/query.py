@@ -33,6 +33,7 @@ _RETRIEVAL = {
 }
 _RETRIEVAL_WEIGHTS = np.array([_RETRIEVAL.get(field.name, 0) for field in FIELDS])
 _RETRIEVAL_TERMS = 160
+_RETRIEVAL_POSTINGS = 40_000  # or as many as there are pull requests
 
 
 class Query:
@@ -64,10 +65,9 @@ class Query:
         keys, frequencies = self.direct.keys, self.direct.frequencies
         importance = _RETRIEVAL_WEIGHTS[field_of(keys)] * (frequencies > 1)
         worth = importance * (self.direct.weights / idf(frequencies, self.history.size)) ** 2
-        chosen = np.argsort(-worth / frequencies**0.25, kind="stable")[
-            : min(np.count_nonzero(worth), _RETRIEVAL_TERMS)
-        ]
-        chosen.sort()
+        chosen = np.argsort(-worth / np.sqrt(frequencies), kind="stable")[: np.count_nonzero(worth)]
+        affordable = frequencies[chosen].cumsum() <= max(_RETRIEVAL_POSTINGS, self.history.size)
+        chosen = np.sort(chosen[affordable][:_RETRIEVAL_TERMS])
         return Vector(keys[chosen], frequencies[chosen], self.direct.weights[chosen] * importance[chosen])
 
     def _vector(self, parts: Parts) -> Vector:

@@ -86,7 +86,7 @@ def _other_branch(pair: Pair) -> Judgement | None:
 
 
 def _own_work(pair: Pair, strength: Verdict) -> Judgement:
-    """An author's pull requests resemble each other anyway. Only a second copy of live work is a duplicate."""
+    """One author's pull requests are alike anyway. Only a second copy of live work is a duplicate."""
     if strength != "likely":
         return None, None
     # With no base branch to go by, a second copy is most often a backport.
@@ -121,7 +121,7 @@ def _stacked(pair: Pair) -> bool:
 
 def _thin(pair: Pair) -> bool:
     """With no diffs to check, a few shared words or a shared mention more often mean a follow-up."""
-    if pair.evidence.levels[pair.row] == LEVELS.index("diff") or pair.cosine("words") > 0.45:
+    if pair.evidence.levels[pair.row] == LEVELS.index("diff") or pair.cosine("words") > 0.4:
         return False
     ours, theirs = pair.evidence.query.citations, pair.their_citations
     return not any(how == theirs.get(number) == "closes" for number, how in ours.items())

@@ -31,4 +31,5 @@ def shipped() -> Weights:
 
 def weigh(table: Table, features: dict[str, Floats], levels: Ints) -> Floats:
     sums = np.array([table[name] for name in features]).T @ np.array(list(features.values()))
-    return sums[levels, np.arange(len(levels))]
+    chosen: Floats = sums[levels, np.arange(len(levels))]
+    return chosen

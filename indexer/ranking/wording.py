@@ -15,15 +15,16 @@ _CITATION = re.compile(r"(?:[\w.-]/(?P<name>[\w.-]{1,100})(?:#|/pull/|/issues/)|
 _NUMBER = re.compile(r"[#/-]([1-9]\d{0,8})\b")
 _BUILDS_ON = re.compile(
     r"\b(?:continu|replac|supersed|superced|follow(?:s|ing|.?up)|based on|builds? on|on top of|rebase|reopen"
-    r"|resubmi|reviv|rework|takes? over|picks? up|alternative|back.?port|cherry|revert|depends on|split|part of)"
-    r"[^\n]{0,40}$"
+    r"|resubmi|reviv|rework|takes? over|picks? up|alternative|back.?port|cherry|revert|depends on|split"
+    r"|part of)[^\n]{0,40}$"
 )
 _CLOSES = re.compile(r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? {1,3}$")
 _BACKPORT = re.compile(r"\bback.?port|cherry.?pick")
 _BUMP = re.compile(
     r"\b(?:bump|update|upgrade)\w{0,3} (?:[^\s]{1,40} ){0,3}?(?P<name>[^\s]{1,100})"
     r"(?: (?:requirement|action|version|digest|docker tag|monorepo))?"
-    r"(?: from [^\s]{1,40})? to (?:version )?[v^~>=]{0,2}(?P<version>\d[\w.+-]{0,40})(?: in (?P<folder>/[^\s]{1,200}))?"
+    r"(?: from [^\s]{1,40})? to (?:version )?[v^~>=]{0,2}(?P<version>\d[\w.+-]{0,40})"
+    r"(?: in (?P<folder>/[^\s]{1,200}))?"
 )
 _FIGURE = re.compile(r"(?<![#\d.])\d{1,10}(?:\.\d{1,10}){0,5}")
 _TAG = re.compile(r"\[[^\]]{0,40}\]|\(#\d{1,10}\)")

@@ -72,7 +72,7 @@ class Store(Protocol):
         """Forget a repository and its notes."""
 
     def notes(self, scope: str, prefix: str) -> dict[str, str]:
-        """Small named values, such as marks and sync cursors. `scope` is a repository, or "" for the store."""
+        """Small named values, such as marks. `scope` is a repository, or "" for the whole store."""
 
     def set_note(self, scope: str, name: str, value: str | None) -> None:
         """None deletes it."""

@@ -1,11 +1,13 @@
 """How far a repository has been synced. It is saved with every page."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from indexer.model import Moment
 
+NOTE = "github"
 MAX_PAGE = 50
 
 
@@ -31,3 +33,10 @@ class SyncState(Struct, frozen=True, kw_only=True):
     page_size: int = MAX_PAGE
     # The latest change that the diffs are known to cover.
     diffs_through: Moment | None = None
+
+
+def read_state(notes: Mapping[str, str]) -> SyncState | None:
+    try:
+        return json.decode(notes.get(NOTE, ""), type=SyncState)
+    except DecodeError:  # there is none, or none that we can read: the sync starts over
+        return None

@@ -10,11 +10,12 @@ import numpy as np
 
 from indexer.analysis.bags import Bags, count_terms
 from indexer.analysis.batches import count_batches
-from indexer.model import PullRequest, combine
+from indexer.model import PullRequest
 from indexer.stores.elastic import records, rows
 from indexer.stores.elastic.counts import Counts, count, total
 from indexer.stores.elastic.documents import Documents, Json, unless_changed
 from indexer.stores.elastic.frequencies import retire
+from indexer.stores.records import update
 
 BATCH = 500
 
@@ -27,8 +28,8 @@ def adding(versions: Callable[[int], list[PullRequest]]) -> Edit:
     def edit(number: int, stored: PullRequest | None) -> tuple[PullRequest | None, list[str]]:
         outcomes = []
         for pull in versions(number):
-            old, stored = stored, pull if stored is None or stored == pull else combine(stored, pull)
-            outcomes.append("added" if old is None else "unchanged" if stored == old else "updated")
+            stored, outcome = update(stored, pull)
+            outcomes.append(outcome)
         return stored, outcomes
 
     return edit

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
-from indexer.errors import StoreError
 from indexer.model import MAX_NUMBER, PullRequest
 from indexer.stores.elastic.documents import Documents, Json
-
-_decode = msgspec.json.Decoder(PullRequest).decode
+from indexer.stores.records import decode_record, encode_record
 
 
 def encode(pull: PullRequest) -> Json:
     return {
         # As a string it comes back exactly as it went in: filtering `_source` drops empty lists.
-        "record": msgspec.json.encode(msgspec.structs.replace(pull, diff=None)).decode(),
+        "record": encode_record(pull).decode(),
         "diff": pull.diff,
         "open": pull.is_open,
         "has_diff": pull.diff is not None,
@@ -24,13 +20,7 @@ def encode(pull: PullRequest) -> Json:
 
 
 def decode(source: Json) -> PullRequest:
-    try:
-        pull = _decode(source["record"])
-    except (ValueError, TypeError) as error:
-        raise StoreError(
-            f"A stored record is damaged ({error}). Remove the repository and index it again."
-        ) from error
-    return pull if source.get("diff") is None else msgspec.structs.replace(pull, diff=source["diff"])
+    return decode_record(source["record"], source.get("diff"))
 
 
 def some(

@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-import msgspec
 import zstandard
 
-from indexer.errors import StoreError
-from indexer.model import PullRequest, combine
+from indexer.model import PullRequest
 from indexer.stores.marks import detach_marks
+from indexer.stores.records import damaged, decode_record, encode_record, update
 
 _BATCH = 512
-_decode = msgspec.json.Decoder(PullRequest).decode
 
 
 def select_range(repo: int, *, diffs: bool, only_open: bool = False) -> tuple[str, Sequence[int]]:
@@ -33,14 +31,9 @@ def id_range(repo: int) -> tuple[int, int]:
 def decode(row: tuple[bytes, bytes | None]) -> PullRequest:
     record, diff = row
     try:
-        pull = _decode(record)
-        return (
-            pull if diff is None else msgspec.structs.replace(pull, diff=zstandard.decompress(diff).decode())
-        )
-    except (ValueError, zstandard.ZstdError) as error:
-        raise StoreError(
-            f"A stored record is damaged ({error}). Remove the repository and index it again."
-        ) from error
+        return decode_record(record, None if diff is None else zstandard.decompress(diff).decode())
+    except (UnicodeDecodeError, zstandard.ZstdError) as error:
+        raise damaged(error) from error
 
 
 def batches(pulls: Iterable[PullRequest]) -> Iterator[list[PullRequest]]:
@@ -63,10 +56,9 @@ def save(
     for pull in batch:
         pull, marks = detach_marks(pull)
         notes |= marks
-        old = stored.get(pull.number)
-        new = pull if old is None or old == pull else combine(old, pull)
-        tally["added" if old is None else "unchanged" if new == old else "updated"] += 1
-        if new != old:
+        new, outcome = update(stored.get(pull.number), pull)
+        tally[outcome] += 1
+        if outcome != "unchanged":
             stored[pull.number] = changed[pull.number] = new
     compressor = zstandard.ZstdCompressor(level=1)
     connection.executemany(
@@ -75,7 +67,7 @@ def save(
             (
                 repo << 32 | number,
                 pull.is_open,
-                msgspec.json.encode(msgspec.structs.replace(pull, diff=None)),
+                encode_record(pull),
                 None if pull.diff is None else compressor.compress(pull.diff.encode()),
             )
             for number, pull in changed.items()

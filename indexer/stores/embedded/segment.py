@@ -7,7 +7,7 @@ import numpy as np
 
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, gather, run_bounds, term_range
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
-from indexer.analysis.tfidf import idf, inverse, tf
+from indexer.analysis.tfidf import damped_tf, idf, inverse, tf
 from indexer.stores.embedded.arrays import Arrays
 
 
@@ -42,12 +42,11 @@ class Segment(Bags):
         return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
 
     def cosine_sums(self, keys: Ints, weights: Floats, inverse_norms: Floats) -> Floats:
-        """For each row, the sum of its cosines in all fields."""
+        """For each row, the sum of its cosines in these keys' fields, which are all damped."""
         starts, ends = self.spans(keys)
         rows, counts = gather(starts, ends, self.holders, self.held)
-        fields = field_of(keys).repeat(ends - starts)
-        values = weights.repeat(ends - starts) * tf(counts, fields)
-        values *= inverse_norms.take(fields * len(self) + rows)
+        values = weights.repeat(ends - starts) * damped_tf(counts)
+        values *= inverse_norms.take((field_of(keys) * len(self)).repeat(ends - starts) + rows)
         return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
 
 
@@ -99,7 +98,7 @@ def measure(segment: Segment, frequencies: Ints, size: int) -> Arrays:
         starts = segment.starts[terms.start : terms.stop + 1]
         rows, counts = segment.holders[starts[0] : starts[-1]], segment.held[starts[0] : starts[-1]]
         rarity = idf(frequencies[terms], size).repeat(np.diff(starts))
-        squared_tf = tf(counts, np.broadcast_to(field, counts.shape)) ** 2
+        squared_tf = tf(counts, field) ** 2
         squares[field] = np.bincount(rows, squared_tf * rarity**2, len(segment))
         if field < len(TEXT_FIELDS):
             moments[field, 0] = np.bincount(rows, squared_tf, len(segment))
