@@ -13,8 +13,7 @@ import requests
 from indexer.service.comments.plan import Plan
 from indexer.service.tokens import Tokens
 from indexer.sources.files import read_pulls
-from indexer.sources.github.state import Position, SyncState
-from indexer.sync import NOTE
+from indexer.sources.github.state import NOTE, Position, SyncState
 from tests.service_harness import comments, delivery, eventually, github, serve  # noqa: F401
 
 REPO = "bitcoin/bitcoin"

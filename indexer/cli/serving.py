@@ -173,7 +173,8 @@ def comment(
 def _synced(index: "Index", repo: str, *, diffs: bool) -> str:
     """The repository's current name. One that came only from files or a clone is taken as it is."""
     from indexer.cli.watching import watching
-    from indexer.sync import NOTE, sync
+    from indexer.sources.github.state import NOTE
+    from indexer.sync import sync
 
     if repo in index.store.repositories() and not index.store.notes(repo, NOTE):
         return repo

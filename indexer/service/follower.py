@@ -14,7 +14,8 @@ from indexer.service.comments.posting import Poster
 from indexer.service.origin import require_origin
 from indexer.sources.github.client import Client
 from indexer.sources.github.single import fetch_pull
-from indexer.sync import NOTE, Watcher, sync
+from indexer.sources.github.state import NOTE
+from indexer.sync import Watcher, sync
 
 MAX_WAITING = 10_000  # deliveries; the next sync finds any more
 
