@@ -95,21 +95,24 @@ def fit_ranking(examples: Sequence[Example], without: str = "") -> Table:
 def _fit(names, rows, levels, loss, shrink, agree) -> Table:
     """One weight for each feature and level, drawn towards 0 by `shrink` and to each other by `agree`."""
     blocks = [(levels == level).nonzero()[0] for level in range(len(LEVELS))]
-    data = [rows[block] for block in blocks]
+    data = [np.asfortranarray(rows[block], np.float32) for block in blocks]
     scale = np.maximum(rows.std(axis=0), 0.05)  # only to help the optimiser
 
     def objective(flat):
         weights = flat.reshape(len(LEVELS), -1) / scale
         scores = np.empty(len(rows))
         for block, x, w in zip(blocks, data, weights, strict=True):
-            scores[block] = x @ w
+            scores[block] = x @ w.astype(np.float32)
         value, slopes = loss(scores)
         apart = (weights - weights.mean(axis=0)) * free
-        gradient = np.array([slopes[block] @ x for block, x in zip(blocks, data, strict=True)])
+        gradient = np.array(
+            [slopes[block].astype(np.float32) @ x for block, x in zip(blocks, data, strict=True)], float
+        )
         gradient += shrink * weights * free + agree * apart
-        return value + (shrink * (weights**2 * free).sum() + agree * (apart**2).sum()) / 2, (
-            gradient / scale
-        ).ravel()
+        value += (
+            (shrink * (weights**2 * free).sum() + agree * (apart**2).sum()) / 2,
+            (gradient / scale).ravel(),
+        )
 
     free = np.array([name != "constant" for name in names]) + 0.0
     # A feature that a level lacks keeps the weight 0 there.
@@ -118,6 +121,6 @@ def _fit(names, rows, levels, loss, shrink, agree) -> Table:
         for x in data
         for column, name in enumerate(names)
     ]
-    best = minimize(objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7).x
+    best = minimize(objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
     weights = (best.reshape(len(LEVELS), -1) / scale).round(3) + 0.0
     return {name: tuple(column) for name, column in zip(names, weights.T.tolist(), strict=True)}

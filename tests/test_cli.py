@@ -37,7 +37,7 @@ def on_a_terminal(*arguments):
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):
+        with os.fdopen(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):
             while True:
                 shown += screen.read(65536)
     return shown.decode()
@@ -146,6 +146,7 @@ def test_analyze_prints_one_term_a_line(prdup):
         (["mark", REPO, 812, 812, "--duplicate"], 1, "two different"),
         (["index", REPO, "--file", "absent.jsonl"], 1, "absent.jsonl"),
         (["find", REPO, "--title", os.fsdecode(b"\xff")], 1, "not valid"),
+        (["index", "acme/new", "--file", "-"], 1, "holds no pull requests"),
         (["find", "shop", 1], 2, "OWNER/NAME"),
         (["find", REPO], 2, "--title"),
         (["find", REPO, "twelve"], 2, "not a pull-request number"),

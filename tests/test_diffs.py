@@ -62,7 +62,7 @@ def test_every_spelling_of_an_issue_is_one_reference():
 
 
 def test_citations_keep_to_this_repository_and_say_how():
-    body = "Fixes #1. See other/repo#2 and acme/shop#3.\nContinues https://github.com/acme/shop/pull/4\n&#5; (#6)"
+    body = "Fixes #1. See a/b#2, acme/shop#3.\nContinues https://github.com/acme/shop/pull/4\n&#5; (#6)"
     cited = citations(PullRequest(title="", body=body), "acme/shop")
     assert cited == {1: "closes", 3: "mentions", 4: "builds on", 6: "mentions"}
 

@@ -126,7 +126,7 @@ def test_a_barely_filled_template_gives_no_verdict(project):
 
 
 def bump(name, old, new, author="dependabot[bot]"):
-    body = f"Bumps {name} from {old} to {new}.\nI will resolve conflicts as long as you do not alter this branch."
+    body = f"Bumps {name} from {old} to {new}.\nThis is an automatic update, rebased every night."
     lines = change("package.json", f'"{name}": "{old}"', f'"{name}": "{new}"')
     return {"title": f"Bump {name} from {old} to {new}", "body": body, "author": author, **lines}
 

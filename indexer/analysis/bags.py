@@ -27,6 +27,10 @@ _SPARE_BITS = 64 - HASH_BITS
 _KEY_BITS = HASH_BITS + 5
 _ROWS_PER_SORT = 2 ** (63 - _KEY_BITS)  # a row's position shares one integer with each of its keys
 _MAX_CACHED = 400_000
+_MAX_CACHED_LENGTH = 200
+
+# Once it has freed a block this large, glibc keeps a query's scratch memory instead of faulting it in anew.
+np.empty(30 << 20, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -160,7 +164,9 @@ class _PartReader(dict[str, bytes]):
 
     def __missing__(self, piece: str) -> bytes:
         if self._tokenized and (tokens := tokenize(piece)) != [piece]:
-            self[piece] = keys = b"".join([self.get(token) or self._read(token) for token in tokens])
+            keys = b"".join([self.get(token) or self._read(token) for token in tokens])
+            if len(piece) <= _MAX_CACHED_LENGTH:
+                self[piece] = keys
             return keys
         return self._read(piece)
 

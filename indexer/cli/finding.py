@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from indexer.cli.display import say
 from indexer.cli.matches import show_matches
-from indexer.cli.options import json_option, parse_number, parse_repo, with_index
+from indexer.cli.options import complete_repo, json_option, parse_number, parse_repo, with_index
 from indexer.cli.text import print_json
 from indexer.errors import UnknownPullRequestError
 from indexer.model import MAX_K, Match, Method, PullRequest
@@ -22,7 +22,7 @@ _LIKELY_DUPLICATE = 3
 
 
 @click.command()
-@click.argument("targets", nargs=-1, metavar="[OWNER/NAME [NUMBER...] | URL]")
+@click.argument("targets", nargs=-1, metavar="[OWNER/NAME [NUMBER...] | URL]", shell_complete=complete_repo)
 @click.option("--title", help="Search by this title instead of a number.")
 @click.option("--body", help="Search by this description.")
 @click.option("--body-file", type=click.Path(allow_dash=True), help="Read the description from a file, or -.")

@@ -1,6 +1,7 @@
 """`prdup index`."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import click
 from indexer.cli.display import progress, say
 from indexer.cli.options import repo_argument, with_index
 from indexer.cli.text import counted
+from indexer.errors import InputError
 from indexer.model import Changes, PullRequest
 
 if TYPE_CHECKING:
@@ -84,10 +86,12 @@ def _index_files(index: "Index", repo: str, files: tuple[str, ...]) -> Changes:
     with progress("Indexing") as advance:
 
         def pulls() -> Iterator[PullRequest]:
-            for file in files:
-                for pull in read_pulls(file):
-                    yield pull
-                    advance()
+            pull = None
+            for pull in chain.from_iterable(map(read_pulls, files)):
+                yield pull
+                advance()
+            if pull is None:  # which is how a failed `gh ... |` looks
+                raise InputError("The input holds no pull requests.")
 
         return index.add(repo, pulls())
 

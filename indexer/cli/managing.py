@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from indexer.cli.display import say, show_table
-from indexer.cli.options import json_option, parse_number, parse_repo, repo_argument, with_index
+from indexer.cli.options import (
+    complete_repo,
+    json_option,
+    parse_number,
+    parse_repo,
+    repo_argument,
+    with_index,
+)
 from indexer.cli.text import counted, print_json
 from indexer.model import Status
 
@@ -16,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("repo", metavar="[OWNER/NAME]", required=False, type=parse_repo)
+@click.argument("repo", metavar="[OWNER/NAME]", required=False, type=parse_repo, shell_complete=complete_repo)
 @json_option
 @with_index
 def status(index: "Index", repo: str | None, as_json: bool) -> None:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from indexer.errors import InputError
+from indexer.errors import InputError, PrdupError
 from indexer.model import MAX_NUMBER, repo_name
 
 if TYPE_CHECKING:
@@ -32,7 +33,14 @@ def parse_number(value: str) -> int:
     return int(digits)
 
 
-repo_argument = click.argument("repo", metavar="OWNER/NAME", type=parse_repo)
+def complete_repo(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    store = context.params.get("store") or context.find_root().params.get("store")
+    with suppress(PrdupError), _open(store, None) as index:
+        return [status.repo for status in index.status() if status.repo.startswith(typed.lower())]
+    return []
+
+
+repo_argument = click.argument("repo", metavar="OWNER/NAME", type=parse_repo, shell_complete=complete_repo)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
 
 

@@ -20,7 +20,6 @@ def serve(
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("prdup").setLevel(logging.INFO)
-    _keep_freed_memory()
     github = Host.at()
     client = Client(github, github.find_token(), wait=LogWatcher().wait)
     follower = Follower(index, client, every=sync_every, diffs=diffs)
@@ -43,11 +42,6 @@ def serve(
             timeout_graceful_shutdown=5,
         )
         uvicorn.Server(config).run([listener])
-
-
-def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest block ever freed. Otherwise each query faults its arrays in afresh."""
-    bytes(30 * 2**20)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -14,9 +14,6 @@ from indexer.stores.embedded.arrays import Folder
 from indexer.stores.embedded.manifest import Manifest, read_segment
 from indexer.stores.embedded.segment import live_frequencies
 
-# Once it has freed a block this large, glibc keeps a query's scratch memory instead of faulting it in anew.
-np.empty(30 << 20, np.uint8)
-
 
 class Matrix:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
