@@ -109,10 +109,8 @@ def _fit(names, rows, levels, loss, shrink, agree) -> Table:
             [slopes[block].astype(np.float32) @ x for block, x in zip(blocks, data, strict=True)], float
         )
         gradient += shrink * weights * free + agree * apart
-        value += (
-            (shrink * (weights**2 * free).sum() + agree * (apart**2).sum()) / 2,
-            (gradient / scale).ravel(),
-        )
+        value += (shrink * (weights**2 * free).sum() + agree * (apart**2).sum()) / 2
+        return value, (gradient / scale).ravel()
 
     free = np.array([name != "constant" for name in names]) + 0.0
     # A feature that a level lacks keeps the weight 0 there.

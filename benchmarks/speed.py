@@ -3,6 +3,7 @@
 It prints the first tables of docs/speed.md. The size is 100,000 by default; 46,028 needs no clones.
 """
 
+import compileall
 import random
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
+import indexer
 from benchmarks.histories import REPO, history_file
 from benchmarks.speed_peers import PEERS, Bm25s, Sklearn, SklearnTransposed, Tantivy
 from benchmarks.tables import duration, print_table
@@ -101,6 +103,7 @@ def adding(index: Index, size: int, arriving: list[PullRequest]) -> list[float]:
 
 
 def main(size: int) -> None:
+    compileall.compile_dir(Path(indexer.__file__).parent, quiet=1)  # as an install does
     file = history_file(size)
     queries = random.Random(1).choices(list(read_pulls(file)), k=1500)
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:

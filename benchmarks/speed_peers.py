@@ -22,11 +22,12 @@ def top_20(scores):
 class Sklearn:
     @staticmethod
     def index(file, folder):
+        import numpy as np
         from sklearn.feature_extraction.text import TfidfVectorizer
 
         pulls, fields = read(file), []
         for name in ("title", "body"):
-            vectorizer = TfidfVectorizer(stop_words="english", dtype="float32")
+            vectorizer = TfidfVectorizer(stop_words="english", dtype=np.float32)
             fields.append((vectorizer, vectorizer.fit_transform([pull[name] for pull in pulls])))
         (Path(folder) / "model").write_bytes(pickle.dumps(fields, protocol=5))
 

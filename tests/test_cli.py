@@ -111,7 +111,7 @@ def test_scan_in_each_format(prdup, shop):
     groups = [[pull["number"] for pull in group["pulls"]] for group in found["groups"]]
     assert groups == [[764, 802], [773, 807], [790, 812]]
     assert [(link["pull"]["number"], link["match"]["number"]) for link in found["covered"]] == [(796, 758)]
-    assert "like #790; both close #781" in prdup("scan", REPO).stdout
+    assert re.search("like #790\n +both close #781", prdup("scan", REPO).stdout)
     assert (
         "- [#790](https://github.com/acme/shop/pull/790) `Fix rounding"
         in prdup("scan", REPO, "--markdown").stdout

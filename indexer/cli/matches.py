@@ -13,7 +13,7 @@ _STYLES = {
     "merged": "magenta",
     "closed": "dim",
 }
-_FIELDS_SHOWN = 5
+_FIELDS_A_LINE = 5
 
 
 def show_matches(repo: str, matches: Sequence[Match], title: str) -> None:
@@ -38,6 +38,6 @@ def _word_cell(word: str | None) -> Cell:
 
 
 def _explained(match: Match) -> Cell:
-    strongest = sorted(match.fields, key=lambda name: -match.fields[name])[:_FIELDS_SHOWN]
-    fields = ", ".join(f"{name} {cosine:.2f}" for name, cosine in match.fields.items() if name in strongest)
-    return Cell(match.title, notes=[note for note in ("; ".join(match.reasons), fields, match.url) if note])
+    fields = [f"{name} {cosine:.2f}" for name, cosine in match.fields.items()]
+    lines = [", ".join(fields[at : at + _FIELDS_A_LINE]) for at in range(0, len(fields), _FIELDS_A_LINE)]
+    return Cell(match.title, notes=[*match.reasons, *lines, match.url])

@@ -1,6 +1,6 @@
 """`prdup scan` and `prdup mark`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -68,13 +68,13 @@ def _summary(found: Scan) -> str:
     )
 
 
-def _why(link: Link) -> str:
-    return "; ".join([f"like #{link.match.number}", *link.match.reasons])
+def _why(link: Link) -> list[str]:
+    return [f"like #{link.match.number}", *link.match.reasons]
 
 
 def _members(group: Group) -> Iterator[tuple[Heading, list[str]]]:
     for pull in group.pulls:
-        yield pull, [_why(link) for link in group.links if link.pull.number == pull.number][:1]
+        yield pull, next((_why(link) for link in group.links if link.pull.number == pull.number), [])
 
 
 def _show(found: Scan) -> None:
@@ -89,7 +89,7 @@ def _show(found: Scan) -> None:
         [
             number_cell(found.repo, link.pull),
             number_cell(found.repo, link.match),
-            Cell(link.pull.title, notes=[f"merged: {link.match.title}", _why(link), link.pull.url]),
+            Cell(link.pull.title, notes=[f"merged: {link.match.title}", *link.match.reasons, link.pull.url]),
         ]
         for link in found.covered
     ]
@@ -104,8 +104,12 @@ def _markdown(found: Scan) -> Iterator[str]:
     for count, group in enumerate(found.groups, 1):
         yield f"\n### Group {count}\n"
         for pull, why in _members(group):
-            yield " — ".join([f"- {markdown.link(pull)}", *map(markdown.literal, why)])
+            yield _bullet(markdown.link(pull), why)
     if found.covered:
         yield "\n### Already covered\n"
     for link in found.covered:
-        yield f"- {markdown.link(link.pull)} by {markdown.link(link.match)} — {markdown.literal(_why(link))}"
+        yield _bullet(f"{markdown.link(link.pull)} by {markdown.link(link.match)}", link.match.reasons)
+
+
+def _bullet(text: str, reasons: Sequence[str]) -> str:
+    return f"- {text}" + (f"\n  - {', '.join(map(markdown.literal, reasons))}" if reasons else "")
