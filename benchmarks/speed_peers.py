@@ -98,9 +98,9 @@ class Tantivy:
 PEERS = {"scikit-learn": Sklearn, "bm25s": Bm25s, "tantivy": Tantivy}
 
 if __name__ == "__main__":
-    # bm25s imports these when they are installed, which a script that runs once would avoid.
-    sys.modules.update(numba=None, jax=None, tqdm=None)
     peer, action, *arguments = sys.argv[1:]
+    if peer == "bm25s":  # it imports these if they are installed, and starts sooner without them
+        sys.modules.update(numba=None, jax=None, tqdm=None, scipy=None)
     if action == "index":
         PEERS[peer].index(*arguments)
     else:

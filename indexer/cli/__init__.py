@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls `Index` and renders."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -69,6 +70,7 @@ def prdup(store: str | None, server: str | None) -> None:
 def main() -> None:
     # Starting BLAS threads costs more than any product that we compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     # Always buffered: a raw stream, as under PYTHONUNBUFFERED, may write only part of a line.
     sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False)
     prdup(prog_name="prdup")
