@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from benchmarks.corpora import CORPORA, MISS, SETS, Corpus
 from benchmarks.examples import INDEX, Example, examples, ordinary, whole_history
 from benchmarks.learning import fit, fit_ranking
-from benchmarks.tables import print_table
+from benchmarks.measuring import print_table
 from indexer.model import MAX_NUMBER
 from indexer.ranking.full import gather, matches, rank
 from indexer.ranking.weights import Weights

@@ -6,7 +6,6 @@ PRDUP_CORPORA=FOLDER python -m benchmarks.elastic http://127.0.0.1:9200
 import argparse
 import os
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from statistics import median
@@ -15,6 +14,7 @@ from elasticsearch import Elasticsearch, helpers
 from msgspec import structs
 
 from benchmarks.corpora import folder
+from benchmarks.measuring import seconds
 from indexer import Index, PullRequest
 from indexer.sources.files import read_pulls
 from indexer.stores.elastic.client import connect
@@ -29,12 +29,6 @@ def shared_pulls() -> list[PullRequest]:
     files = sorted(folder("PRDUP_CORPORA").glob("*.jsonl.gz"))
     pulls = (pull for file in files for pull in read_pulls(file))
     return [structs.replace(pull, number=number) for number, pull in enumerate(pulls, 1)]
-
-
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 @contextmanager

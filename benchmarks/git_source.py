@@ -1,20 +1,16 @@
 """Times `prdup index --git` against git alone, and checks what it stored. Linux only.
 
-    python benchmarks/git_source.py ~/src/rails ~/src/ruff=ruff.jsonl.gz
+    python -m benchmarks.git_source ~/src/rails ~/src/ruff=ruff.jsonl.gz
 
 After "=" comes a file of records whose lists of files are compared with the clone's.
 Exits with 1 if a pull request is missing, or if under 93% of those lists are equal.
 """
 
-import os
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
+from benchmarks.measuring import Cost, cost
 from indexer import Index
 from indexer.sources.files import read_pulls
 from indexer.sources.git import Clone
@@ -22,33 +18,6 @@ from indexer.sources.git.command import MAX_BLOB
 from indexer.sources.git.patches import PATCH, request, until_failure
 
 REPO = "bench/clone"
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu: float
-    megabytes: float
-
-
-def measure(command: list[str], stdin: Path = Path(os.devnull)) -> Cost:
-    start, cpu, peak = time.perf_counter(), sum(os.times()[2:4]), 0
-    with stdin.open("rb") as given:
-        process = subprocess.Popen(command, stdin=given, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            peak = max(peak, resident(process.pid))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed")
-    return Cost(time.perf_counter() - start, sum(os.times()[2:4]) - cpu, peak / 1e6)
-
-
-def resident(pid: int | str) -> int:
-    """Bytes in memory for a process and all below it. Pages that they share count once for each."""
-    with suppress(OSError):
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-        return pages * os.sysconf("SC_PAGE_SIZE") + sum(map(resident, children.split()))
-    return 0
 
 
 def git_alone(directory: Path, scratch: Path) -> Cost:
@@ -62,21 +31,21 @@ def git_alone(directory: Path, scratch: Path) -> Cost:
         works = works[min(whole + 1, 500) :]
     requests.write_text("".join(f"{line}\n" for line in lines))
     git = ["git", "-C", str(directory), "-c", f"core.bigFileThreshold={MAX_BLOB}"]
-    return measure([*git, "diff-tree", "--stdin", "--root", *PATCH], requests)
+    return cost([*git, "diff-tree", "--stdin", "--root", *PATCH], requests)
 
 
 def bench(directory: Path, corpus: str, scratch: Path) -> bool:
     store = scratch / "store"
     command = [sys.executable, "-m", "indexer", "index", REPO, "--git", str(directory), "--store", str(store)]
-    first, second = measure(command), measure(command)
+    first, second = cost(command), cost(command)
     with Index(store) as index:
         files = {pull.number: set(pull.files or ()) for pull in index.store.records(REPO, diffs=False)}
     alone = git_alone(directory, scratch)
     heads = Clone(directory).heads
     print(
         f"{directory}: {len(files):,} of {len(heads):,} pull requests\n"
-        f"  git alone {alone.seconds:.1f} s ({alone.cpu:.1f} s of CPU)\n"
-        f"  prdup {first.seconds:.1f} s ({first.cpu:.1f} s of CPU), "
+        f"  git alone {alone.seconds:.1f} s\n"
+        f"  prdup {first.seconds:.1f} s, "
         f"{first.seconds / alone.seconds:.2f} times as long, in {first.megabytes:.0f} MB\n"
         f"  a second run {second.seconds:.1f} s"
     )

@@ -5,38 +5,18 @@ Every figure but the warm query is a whole process. Memory is read from /proc, s
 
 import argparse
 import random
-import subprocess
 import tempfile
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.histories import REPO, history_file
-from benchmarks.speed import PRDUP, timed
-from benchmarks.tables import duration, print_table
+from benchmarks.measuring import PRDUP, Cost, cost, duration, print_table, seconds
 from indexer import Index
 
 
-def run(store: str, *arguments: object) -> tuple[float, int]:
-    """Seconds, and the most that the process and its workers held in memory at once."""
-    command, peak, started = [*PRDUP, *map(str, arguments), "--store", store], 0, time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(OSError):  # it may have just ended
-                peak = max(peak, _resident(process.pid))
-            time.sleep(0.01)
-    if process.returncode:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - started, peak
-
-
-def _resident(pid: int) -> int:
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 + sum(
-        _resident(int(c)) for c in children
-    )
+def run(store: str, *arguments: object) -> Cost:
+    return cost([*PRDUP, *arguments, "--store", store])
 
 
 def disk(store: str) -> int:
@@ -53,22 +33,22 @@ def measure(store: str, size: int, work: Path) -> dict[str, str]:
     rng = random.Random(1)
     pairs = work / "pairs.csv"
     pairs.write_text("".join("{},{}\n".format(*rng.sample(range(1, size + 1), 2)) for _ in range(200)))
-    seconds, memory = run(store, "index", REPO, "--file", history_file(size))
-    found = {"`index`": duration(seconds), "its peak memory": f"{memory / 1e6:,.0f} MB"}
+    built = run(store, "index", REPO, "--file", history_file(size))
+    found = {"`index`": duration(built.seconds), "its peak memory": f"{built.megabytes:,.0f} MB"}
     found["disk for each pull request"] = f"{disk(store) / size / 1000:.1f} kB"
     finds = [run(store, "find", REPO, rng.randint(1, size)) for _ in range(7)]
-    found["`find`"] = duration(median(seconds for seconds, _ in finds))
+    found["`find`"] = duration(median(one.seconds for one in finds))
     with Index(store) as index:
         for method in ("tfidf", "full"):
             times = [
-                timed(partial(index.find, REPO, rng.randint(1, size), k=20, method=method))
+                seconds(partial(index.find, REPO, rng.randint(1, size), k=20, method=method))
                 for _ in range(600)
             ]
             found[f"warm `{method}` query"] = duration(median(times[300:]))
         still_open = index.status(REPO)[0].open
-    found["`scan`, for each open one"] = duration(run(store, "scan", REPO, "--json")[0] / still_open)
-    found["`eval`, 200 pairs by 4 methods"] = duration(run(store, "eval", REPO, pairs)[0])
-    found["`export`"] = duration(run(store, "export", REPO)[0])
+    found["`scan`, for each open one"] = duration(run(store, "scan", REPO, "--json").seconds / still_open)
+    found["`eval`, 200 pairs by 4 methods"] = duration(run(store, "eval", REPO, pairs).seconds)
+    found["`export`"] = duration(run(store, "export", REPO).seconds)
     run(store, "remove", REPO)
     return found
 

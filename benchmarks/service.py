@@ -21,7 +21,8 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import structs
 
-from benchmarks.elastic import scratch_name, seconds, shared_pulls
+from benchmarks.elastic import scratch_name, shared_pulls
+from benchmarks.measuring import seconds
 from indexer import Index, PullRequest
 from indexer.service.gate import COOKIE
 from indexer.service.remote import RemoteIndex

@@ -12,29 +12,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 from msgspec.structs import replace
 
 import indexer
 from benchmarks.histories import REPO, history_file
+from benchmarks.measuring import PRDUP, duration, print_table, seconds
 from benchmarks.speed_peers import PEERS, Bm25s, Sklearn, SklearnTransposed, Tantivy
-from benchmarks.tables import duration, print_table
 from indexer import Index, PullRequest
 from indexer.sources.files import read_pulls
 
-PRDUP = [str(Path(sys.executable).with_name("prdup"))]
 PEER = [sys.executable, "-m", "benchmarks.speed_peers"]
 
 
-def timed(action: Callable[[], object]) -> float:
-    started = perf_counter()
-    action()
-    return perf_counter() - started
-
-
 def process(*command: object) -> float:
-    return timed(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
+    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
 
 
 def in_turns(contenders: dict[str, Callable[[object], float]], rounds: list[list]) -> dict[str, list[float]]:
@@ -74,10 +66,10 @@ def finding(work: Path, queries: list[PullRequest]) -> dict[str, list[float]]:
 
 def querying(work: Path, index: Index, queries: list[PullRequest]) -> dict[str, list[float]]:
     def peer(model, pull: PullRequest) -> float:
-        return timed(lambda: model.find(pull.title, pull.body))
+        return seconds(lambda: model.find(pull.title, pull.body))
 
     def ours(method: str, pull: PullRequest) -> float:
-        return timed(lambda: index.find(REPO, pull.number, k=20, method=method))
+        return seconds(lambda: index.find(REPO, pull.number, k=20, method=method))
 
     models = {
         "scikit-learn": Sklearn(work / "scikit-learn-0"),
@@ -99,7 +91,7 @@ def adding(index: Index, size: int, arriving: list[PullRequest]) -> list[float]:
         index.find(REPO, pull.number, k=20)
 
     renumbered = [replace(pull, number=number) for number, pull in enumerate(arriving, size + 1)]
-    return [timed(partial(add_and_find, pull)) for pull in renumbered]
+    return [seconds(partial(add_and_find, pull)) for pull in renumbered]
 
 
 def main(size: int) -> None:
@@ -111,7 +103,7 @@ def main(size: int) -> None:
         built, whole = indexing(file, work), finding(work, queries[:15])
         with Index(work / "prdup-0") as index:
             warm, added = querying(work, index, queries), adding(index, size, queries[:200])
-            scanned = timed(lambda: index.scan(REPO)) / index.status(REPO)[0].open
+            scanned = seconds(lambda: index.scan(REPO)) / index.status(REPO)[0].open
 
     built["prdup tfidf"] = built["prdup full"] = built["prdup"]
     cells = [

@@ -67,7 +67,7 @@ class Bm25s:
 
     def find(self, *texts):
         words = self.tokenize("\n".join(texts), stopwords="en", return_ids=False, show_progress=False)
-        return self.model.retrieve(words, k=20, show_progress=False).documents[0]
+        return self.model.retrieve([words[0] or ["none"]], k=20, show_progress=False).documents[0]
 
 
 class Tantivy:

@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -24,6 +25,11 @@ def random_pulls(numbers, seed=0):
         PullRequest(number=number, title=words(rng, rng.randint(1, 7)), body=words(rng, rng.randint(0, 30)))
         for number in numbers
     ]
+
+
+def write_lines(path, pulls):
+    path.write_bytes(b"\n".join(map(msgspec.json.encode, pulls)))
+    return path
 
 
 class Reference:

@@ -20,6 +20,7 @@ from indexer.analysis.fields import TEXT_FIELDS
 from indexer.analysis.tfidf import cosines, inverse_norms, query_vector
 from indexer.errors import StoreError
 from indexer.model import Changes
+from indexer.stores.elastic import documents
 from tests.elastic_checks import REPO, assert_frequencies, assert_sound, name_of, sources
 from tests.elastic_proxy import proxy_for
 from tests.histories import Reference, assert_exact, random_pulls
@@ -194,6 +195,21 @@ def test_a_killed_command_can_be_run_again(elastic_url, tmp_path, prdup):
             writer.kill()
     prdup("index", REPO, "--file", file, "--store", elastic_url)
     assert assert_sound(elastic_url) == pulls
+
+
+def test_a_full_disk_is_named_and_loses_nothing(elastic_url, monkeypatch):
+    monkeypatch.setattr(documents, "ITEM_RETRIES", 0)
+    held, more = random_pulls(range(1, 51)), random_pulls(range(40, 101), seed=1)
+    with Index(elastic_url) as index, closing(client_for(elastic_url)) as raw:
+        index.add(REPO, held)
+        # The block that the server sets when its disk fills.
+        block = "index.blocks.read_only_allow_delete"
+        raw.indices.put_settings(index=name_of(elastic_url), settings={block: True})
+        with pytest.raises(StoreError, match="out of disk space"):
+            index.add(REPO, more)
+        assert assert_sound(elastic_url, more) == held
+        raw.indices.put_settings(index=name_of(elastic_url), settings={block: None})
+        assert index.add(REPO, more) == Changes(added=50, updated=11)
 
 
 @pytest.mark.parametrize("kind", ["page", "table", "retired"])

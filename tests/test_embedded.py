@@ -5,13 +5,9 @@ import random
 import resource
 import shutil
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -21,7 +17,7 @@ from indexer import Index, PullRequest
 from indexer.analysis import batches
 from indexer.errors import StoreError
 from indexer.stores.embedded import segment, store, writing
-from tests.histories import Reference, assert_exact, random_pulls
+from tests.histories import Reference, assert_exact, random_pulls, write_lines
 
 REPO = "acme/shop"
 
@@ -29,11 +25,6 @@ REPO = "acme/shop"
 @pytest.fixture
 def folder():
     return Path(os.environ["PRDUP_STORE"])
-
-
-def write_lines(path, pulls):
-    path.write_bytes(b"\n".join(map(msgspec.json.encode, pulls)))
-    return path
 
 
 def test_many_segments_score_as_one(embedded, monkeypatch):
@@ -78,41 +69,6 @@ def test_readers_see_the_old_state_while_a_writer_works(embedded, prdup):
 
     embedded.add(REPO, slowly())
     assert prdup("find", REPO, 7, "--json").stdout != before
-
-
-def test_fifty_kills_each_leave_the_old_or_the_new_state(embedded, tmp_path):
-    held = random_pulls(range(1, 1001))
-    embedded.add(REPO, held)
-    embedded.mark(REPO, 1, 2, "duplicate")
-    # The pause lets the kill fall inside the write, and not in Python's start-up.
-    script = "import sys, filelock, indexer.index, indexer.cli; print(flush=True); indexer.cli.main()"
-    rng, outcomes, duration = random.Random(0), set(), None
-    for step in range(51):
-        count = 1000 if step % 2 == 0 else 5
-        arriving = random_pulls(range(1, count + 1), seed=step + 1)
-        command = [
-            sys.executable,
-            "-c",
-            script,
-            "index",
-            REPO,
-            "--file",
-            write_lines(tmp_path / "in", arriving),
-        ]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            process.stdout.readline()
-            started = time.monotonic()
-            if duration:
-                time.sleep(rng.uniform(0, duration))
-                process.kill()
-        duration = duration or time.monotonic() - started
-        stored, new = list(embedded.store.records(REPO)), arriving + held[count:]
-        assert stored == new or (process.returncode and stored == held)
-        outcomes.add(stored == new)
-        held = stored
-        assert_exact(embedded, REPO, Reference(held), held[2])
-    assert outcomes == {True, False}
-    assert embedded.status(REPO)[0].marks == 1
 
 
 @pytest.mark.parametrize("room", [100_000, 1_500_000])

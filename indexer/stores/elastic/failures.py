@@ -35,6 +35,8 @@ def refusal(where: object, status: int, error: Any) -> StoreError:
         )
     if "index_not_found" in cause or "aliases_not_found" in cause:
         return IndexGoneError(f"The index at {where} is gone ({cause}).")
+    if "flood-stage" in cause:
+        return StoreError(f"The store at {where} is out of disk space ({cause}).")
     if "cluster_block" in cause and status == 403:
         return BlockedError(
             f"The index at {where} takes no writes ({cause}). "
