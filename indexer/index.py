@@ -25,6 +25,7 @@ from indexer.ranking.evaluation import evaluate
 from indexer.ranking.full import find_full
 from indexer.ranking.groups import scan
 from indexer.ranking.text import find_by_text
+from indexer.ranking.wording import without_numbers
 from indexer.sources.github.state import NOTE, read_state
 from indexer.stores import open_store
 from indexer.stores.marks import MARK_PREFIX, attach_marks, mark_name, read_marks
@@ -74,8 +75,7 @@ class Index:
         before = pull.number if earlier and pull.number else MAX_NUMBER + 1
         matches = _find(history, pull, method, k, before)
         if others := sorted(set(map(repo_name, also_in)) - {history.repo}):
-            # A number means nothing in another repository.
-            unnumbered = structs.replace(pull, number=0)
+            unnumbered = without_numbers(pull) if method == "full" else structs.replace(pull, number=0)
             for other in others:
                 matches += _find(self._history(other), unnumbered, method, k, MAX_NUMBER + 1)
             matches.sort(key=lambda match: -match.score)

@@ -125,6 +125,14 @@ def test_a_barely_filled_template_gives_no_verdict(project):
     assert project.verdict(first, second) is None
 
 
+def test_a_template_used_only_twice_gives_no_verdict(project):
+    body = (
+        "Kindly outline your motivation.\nReviewers appreciate screenshots, benchmarks and migration notes."
+    )
+    first, second = ({"title": title, "body": body} for title in ("Dark kiosk", "Drop the fax gateway"))
+    assert project.verdict(first, second) is None
+
+
 def bump(name, old, new, author="dependabot[bot]"):
     body = f"Bumps {name} from {old} to {new}.\nThis is an automatic update, rebased every night."
     lines = change("package.json", f'"{name}": "{old}"', f'"{name}": "{new}"')

@@ -163,6 +163,12 @@ def test_a_fork_can_be_searched_too(index, method):
     assert (best.repo, best.number) == ("fork/shop", 7)
 
 
+def test_a_number_names_nothing_in_another_repository(index):
+    index.add(REPO, [PullRequest(number=20, title="Round the total", body="Closes #7")])
+    index.add("fork/shop", [PullRequest(number=7, title="Dark mode"), PullRequest(number=8, title="Fax, #7")])
+    assert index.find(REPO, 20, also_in=["fork/shop"]) == []
+
+
 def test_names_ignore_case_and_unknown_ones_say_what_to_run(index):
     assert index.status() == []
     with pytest.raises(UnknownRepositoryError, match="prdup index acme/shop"):

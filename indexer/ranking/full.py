@@ -33,14 +33,9 @@ class Ranking(NamedTuple):
         return self.evidence.numbers[self.order]
 
     def strength(self, row: int) -> Verdict | None:
-        confidence, weights = self.confidence[row], self.weights
-        return (
-            "likely"
-            if confidence >= weights.likely
-            else "possible"
-            if confidence >= weights.possible
-            else None
-        )
+        if self.confidence[row] >= self.weights.likely:
+            return "likely"
+        return "possible" if self.confidence[row] >= self.weights.possible else None
 
 
 def gather(
@@ -56,9 +51,8 @@ def rank(evidence: Evidence, weights: Weights | None = None, keep: Collection[in
     alike = weigh(weights.ranking, ranking_features(evidence), evidence.levels)
     confidence = weigh(weights.confidence, confidence_features(evidence, alike), evidence.levels)
     scores = 1 / (1 + np.exp((weights.midpoint - alike - weights.same_author * evidence.same_author) / 3))
-    listed = (
-        evidence.cosine("words") + evidence.cosine("references") + (evidence.cosine("spelling") > 0.3) > 0
-    )
+    listed = evidence.cosine("words") + evidence.cosine("references") > 0
+    listed |= evidence.cosine("spelling") > 0.3
     for number in (*keep, *evidence.query.citations):
         listed |= evidence.numbers == number
     listed &= evidence.numbers != evidence.query.pull.number
@@ -98,11 +92,8 @@ def matches(ranking: Ranking, rows: list[int], only: Collection[Verdict] = ()) -
         cosines = zip(CONTENT_FIELDS, evidence.cosines[row].round(4).tolist(), strict=False)
         fields = {name: cosine for name, cosine in cosines if cosine or name in TEXT_FIELDS}
         reasons = (*([why] if why else ()), *explainer.reasons(pair))
-        found.append(
-            Match(
-                *heading(history.repo, other), round(float(ranking.scores[row]), 4), verdict, fields, reasons
-            )
-        )
+        score = round(float(ranking.scores[row]), 4)
+        found.append(Match(*heading(history.repo, other), score, verdict, fields, reasons))
     return found
 
 

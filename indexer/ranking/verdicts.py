@@ -37,13 +37,13 @@ def judge(pair: Pair, strength: Verdict | None) -> Judgement:
         return known
     ours, theirs = wording.bump(pair.pull), wording.bump(pair.other)
     if ours and theirs:
+        if ours.name != theirs.name:
+            return None, None
         if ours != theirs:
-            return (
-                ("related", f"another version of {ours.name}") if ours.name == theirs.name else (None, None)
-            )
+            return "related", f"another bump of {ours.name}"
         if not pair.cosine("author"):
             return _other_branch(pair) or ("likely", f"both raise {ours.name} to {ours.version}")
-    if not strength:
+    if not strength or _only_boilerplate(pair):
         return None, None
     if elsewhere := _other_branch(pair):
         return elsewhere
@@ -65,9 +65,8 @@ def _known_to_the_author(pair: Pair, strength: Verdict | None) -> Judgement | No
     if mirrored or wording.reverts(pull, other) or wording.reverts(other, pull):
         return "related", "one reverts the other"
     ours = pair.evidence.query.citations.get(other.number)
-    theirs = (
-        pair.their_citations.get(pull.number) if str(pull.number) in f"{other.title}{other.body}" else None
-    )
+    maybe_named = str(pull.number) in f"{other.title}{other.body}"  # quicker than reading its citations
+    theirs = pair.their_citations.get(pull.number) if maybe_named else None
     if (how := ours or theirs) and (strength or how != "mentions"):
         return "related", f"this one names #{other.number}" if ours else f"it names #{pull.number}"
     if strength and wording.is_revert(pull) != wording.is_revert(other):
@@ -92,11 +91,8 @@ def _own_work(pair: Pair, strength: Verdict) -> Judgement:
     # With no base branch to go by, a second copy is most often a backport.
     same_target = pair.pull.base == pair.other.base and (pair.pull.base or pair.other.state == "open")
     both_live = not pair.evidence.days_ended[pair.row] and (same_target or not pair.pull.number)
-    copy = (
-        min(pair.cosine("words"), pair.cosine("spelling")) > 0.5
-        and not _in_a_series(pair)
-        and not _apart(pair)
-    )
+    alike = min(pair.cosine("words"), pair.cosine("spelling")) > 0.5
+    copy = alike and not _in_a_series(pair) and not _apart(pair)
     return ("likely" if both_live and copy else "related"), "same author"
 
 
@@ -106,6 +102,12 @@ def _in_a_series(pair: Pair) -> bool:
     if same_place and (pair.cosine("net_change") > 0.9 or pair.cosine("references")):
         return False
     return wording.differ_in_figures(pair.pull, pair.other) or wording.fill_one_pattern(pair.pull, pair.other)
+
+
+def _only_boilerplate(pair: Pair) -> bool:
+    """One description and nothing else in common: a template too new for the history to show."""
+    others = pair.cosine("title") + pair.cosine("files") + pair.cosine("references")
+    return pair.cosine("description") > 0.7 and not others
 
 
 def _apart(pair: Pair) -> bool:

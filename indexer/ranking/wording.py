@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from msgspec import structs
+
 from indexer.analysis.analyzer import analyze
 from indexer.analysis.fields import words
 from indexer.analysis.parts import IDENTIFIER
@@ -12,6 +14,7 @@ _MAX_READ = 20_000
 _MAX_CITED = 20
 
 _CITATION = re.compile(r"(?:[\w.-]/(?P<name>[\w.-]{1,100})(?:#|/pull/|/issues/)|(?<![\w&])#|\b[gG][hH]-)$")
+_SHORT_CITATION = re.compile(r"(?<!\w)(?:#|[gG][hH]-)\d{1,10}\b")
 _NUMBER = re.compile(r"[#/-]([1-9]\d{0,8})\b")
 _BUILDS_ON = re.compile(
     r"\b(?:continu|replac|supersed|superced|follow(?:s|ing|.?up)|based on|builds? on|on top of|rebase|reopen"
@@ -54,6 +57,12 @@ def citations(pull: PullRequest, repo: str) -> dict[int, str]:
             if cited.get(int(found[1]), "mentions") == "mentions":
                 cited[int(found[1])] = how
     return cited
+
+
+def without_numbers(pull: PullRequest) -> PullRequest:
+    """For a search in another repository, where #12 is something else."""
+    title, body = (_SHORT_CITATION.sub("", text) for text in (pull.title, pull.body or ""))
+    return structs.replace(pull, number=0, title=title, body=body, closes=None, head=None)
 
 
 def reverts(pull: PullRequest, other: PullRequest) -> bool:
