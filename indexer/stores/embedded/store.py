@@ -46,19 +46,21 @@ class EmbeddedStore:
         self._database = Database(Path(directory).expanduser().absolute())
         self._folder = Folder(self._database.folder / "derived")
         self._histories: dict[str, tuple[object, EmbeddedHistory]] = {}
+        self._statuses: dict[str, tuple[object, Status]] = {}
 
     def repositories(self) -> list[str]:
         return [name for (name,) in self._database.read("SELECT name FROM repos ORDER BY name")]
 
     def status(self, repo: str) -> Status:
-        repo_id, indexed_at = self._repo(repo, "indexed_at")
-        sql = "SELECT count(*), total(open), count(length(diff)) FROM pulls WHERE id BETWEEN ? AND ?"
-        [(pulls, still_open, diffs)] = self._database.read(sql, records.id_range(repo_id))
-        when = datetime.fromisoformat(indexed_at)
-        return Status(repo=repo, pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
+        """Counting reads every record, so the answer is kept until something is written."""
+        commits = self._commits()
+        seen, status = self._statuses.get(repo, (None, None))
+        if status is None or seen != commits:
+            self._statuses[repo] = _, status = commits, self._count(repo)
+        return status
 
     def history(self, repo: str) -> EmbeddedHistory:
-        commits = self._database.read("PRAGMA data_version")
+        commits = self._commits()
         seen, history = self._histories.get(repo, (None, None))
         if history and not history.untouched():
             history = None
@@ -116,7 +118,19 @@ class EmbeddedStore:
 
     def close(self) -> None:
         self._histories.clear()
+        self._statuses.clear()
         self._database.close()
+
+    def _commits(self) -> object:
+        """Differs after any write, from any process."""
+        return self._database.read("PRAGMA data_version")
+
+    def _count(self, repo: str) -> Status:
+        repo_id, indexed_at = self._repo(repo, "indexed_at")
+        sql = "SELECT count(*), total(open), count(length(diff)) FROM pulls WHERE id BETWEEN ? AND ?"
+        [(pulls, still_open, diffs)] = self._database.read(sql, records.id_range(repo_id))
+        when = datetime.fromisoformat(indexed_at)
+        return Status(repo=repo, pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
 
     def _repo(self, repo: str, column: str) -> tuple[int, Any]:
         for repo_id, value in self._database.read(f"SELECT id, {column} FROM repos WHERE name = ?", [repo]):
