@@ -7,6 +7,7 @@ import pty
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +97,13 @@ def test_export_feeds_index_with_nothing_lost(prdup, shop, tmp_path):
     prdup("index", "acme/zipped", "--file", tmp_path / "shop.gz")
     assert list(shop.export("acme/piped")) == list(shop.export("acme/zipped")) == list(shop.export(REPO))
     assert shop.status("acme/piped")[0].marks == 1
+
+
+def test_an_export_to_a_full_disk_fails_with_one_message(shop):
+    with Path("/dev/full").open("wb") as full:
+        command = [sys.executable, "-m", "indexer", "export", REPO]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "Error: [Errno 28] No space left on device\n")
 
 
 def test_a_bad_record_is_named_and_nothing_is_stored(prdup, shop, tmp_path):

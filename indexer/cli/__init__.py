@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -73,4 +74,8 @@ def main() -> None:
     gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     # Always buffered: a raw stream, as under PYTHONUNBUFFERED, may write only part of a line.
     sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False)
-    prdup(prog_name="prdup")
+    try:
+        prdup(prog_name="prdup")
+    finally:
+        with suppress(OSError):  # it has been reported, and Python would report it again
+            sys.stdout.close()

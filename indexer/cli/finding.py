@@ -54,7 +54,7 @@ def find(
     as_json: bool,
     **search: Any,
 ) -> None:
-    """List the pull requests most like a given one, or like work not yet submitted.
+    """List the duplicates of a pull request, a text or a branch.
 
     \b
       prdup find rails/rails 10319

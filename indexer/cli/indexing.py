@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 def index_command(
     index: "Index", repo: str, files: tuple[str, ...], clone: Path | None, no_diffs: bool, api_url: str | None
 ) -> None:
-    """Add a repository's pull requests to the index, from GitHub unless told otherwise.
+    """Index a repository's pull requests. By default, from GitHub.
 
     \b
       prdup index rails/rails

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @json_option
 @with_index
 def evaluate(index: "Index", repo: str, file: str | None, methods: tuple[Method, ...], as_json: bool) -> None:
-    """Measure how often each method finds known duplicates: those in a file, or those marked.
+    """Measure how often each method finds known duplicates. With no file, the marked ones.
 
     \b
       prdup eval rails/rails pairs.csv

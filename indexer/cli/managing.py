@@ -57,7 +57,7 @@ def status(index: "Index", repo: str | None, as_json: bool) -> None:
 @repo_argument
 @with_index
 def export(index: "Index", repo: str) -> None:
-    """Print every record with its marks, one a line, as `index --file` reads them.
+    """Print every record with its marks. `index --file` reads them back.
 
     \b
       prdup export rails/rails | gzip > rails.jsonl.gz
@@ -72,7 +72,7 @@ def export(index: "Index", repo: str) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @with_index
 def remove(index: "Index", repo: str, numbers: tuple[int, ...], yes: bool) -> None:
-    """Forget some pull requests, or a whole repository, with their marks.
+    """Forget some pull requests, or a whole repository. Their marks go too.
 
     \b
       prdup remove rails/rails 10319

@@ -48,7 +48,7 @@ def serve(index: "Index", host: str, port: int, sync_every: int, no_diffs: bool)
 
 @click.group()
 def token() -> None:
-    """Create, list and revoke the tokens that teams use with the service.
+    """Create, list and revoke the service's tokens.
 
     \b
       prdup token create shop-team --repo acme/shop --write
@@ -140,7 +140,7 @@ def revoke_token(index: "Index", name: str) -> None:
 def comment(
     index: "Index", repo: str, post: bool, since: datetime | None, enable: bool | None, no_diffs: bool
 ) -> None:
-    """Sync, then keep one comment on each new pull request that has a likely duplicate.
+    """Comment on new pull requests that have a likely duplicate. It syncs first.
 
     \b
       prdup comment acme/shop

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
 @with_index
 def scan(index: "Index", repo: str, as_json: bool, as_markdown: bool) -> None:
-    """Group the duplicates among open pull requests, and list those that a merged one covers.
+    """Group the duplicates among open pull requests. Also list those that a merged one covers.
 
     \b
       prdup scan rails/rails
@@ -49,7 +49,7 @@ def scan(index: "Index", repo: str, as_json: bool, as_markdown: bool) -> None:
 @click.option("--clear", is_flag=True, help="Forget the mark.")
 @with_index
 def mark(index: "Index", repo: str, a: int, b: int, duplicate: bool, distinct: bool, clear: bool) -> None:
-    """Record that two pull requests are, or are not, duplicates, for everyone who shares the index.
+    """Record that a pair is, or is not, a duplicate. Everyone who shares the index sees it.
 
     \b
       prdup mark rails/rails 10319 10227 --duplicate

@@ -91,7 +91,7 @@ def _own_work(pair: Pair, strength: Verdict) -> Judgement:
     # With no base branch to go by, a second copy is most often a backport.
     same_target = pair.pull.base == pair.other.base and (pair.pull.base or pair.other.state == "open")
     both_live = not pair.evidence.days_ended[pair.row] and (same_target or not pair.pull.number)
-    alike = min(pair.cosine("words"), pair.cosine("spelling")) > 0.5
+    alike = pair.cosine("words") > 0.7 and pair.cosine("spelling") > 0.5
     copy = alike and not _in_a_series(pair) and not _apart(pair)
     return ("likely" if both_live and copy else "related"), "same author"
 
