@@ -4,8 +4,10 @@ import random
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 from tests.histories import Reference, assert_exact, random_pulls, write_lines
+from tests.search_server import client_for
 
 REPO = "acme/shop"
 # It prints when its imports are done, so that a kill falls inside the write and not in start-up.
@@ -15,6 +17,14 @@ COMMAND = "import filelock, indexer.index, indexer.stores.{}, indexer.cli as c; 
 def assert_answers_match_records(index):
     pulls = list(index.store.records(REPO))
     assert_exact(index, REPO, Reference(pulls), pulls[2])
+
+
+def wait_for_writes(url):
+    """The server may still be at work on the last request of a killed client."""
+    with closing(client_for(url)) as client:
+        time.sleep(0.3)
+        while client.perform_request("GET", "/_tasks?actions=indices:data/write/*")["nodes"]:
+            time.sleep(0.1)
 
 
 def test_fifty_kills_lose_nothing_and_leave_exact_answers(index, store_location, tmp_path):
@@ -37,7 +47,7 @@ def test_fifty_kills_lose_nothing_and_leave_exact_answers(index, store_location,
                 process.kill()
         durations.setdefault(count, time.monotonic() - started)
         if kind == "elastic":
-            time.sleep(0.5)  # the server may still be at work on the last request
+            wait_for_writes(store_location)
             assert_answers_match_records(index)
             index.add(REPO, [])  # shows what was written but not yet searchable
 
