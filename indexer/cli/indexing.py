@@ -9,9 +9,9 @@ import click
 
 from indexer.cli.display import progress, say
 from indexer.cli.options import repo_argument, with_index
-from indexer.cli.text import counted
 from indexer.errors import InputError
 from indexer.model import Changes, PullRequest
+from indexer.plurals import counted
 
 if TYPE_CHECKING:
     from indexer.index import Index

@@ -6,8 +6,9 @@ import click
 
 from indexer.cli.display import progress, say, show_table
 from indexer.cli.options import json_option, repo_argument, with_index
-from indexer.cli.text import counted, print_json
+from indexer.cli.text import print_json
 from indexer.model import Method
+from indexer.plurals import counted
 
 if TYPE_CHECKING:
     from indexer.index import Index

@@ -15,8 +15,9 @@ from indexer.cli.options import (
     repo_argument,
     with_index,
 )
-from indexer.cli.text import counted, print_json
+from indexer.cli.text import print_json
 from indexer.model import Status
+from indexer.plurals import counted
 
 if TYPE_CHECKING:
     from indexer.index import Index

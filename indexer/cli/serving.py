@@ -8,9 +8,10 @@ import click
 
 from indexer.cli.display import say, show_table
 from indexer.cli.options import json_option, parse_repo, repo_argument, with_index
-from indexer.cli.text import counted, print_json, printable
+from indexer.cli.text import print_json, printable
 from indexer.errors import InputError
 from indexer.model import repo_name
+from indexer.plurals import counted
 from indexer.service.tokens import Tokens
 
 if TYPE_CHECKING:

@@ -18,7 +18,3 @@ def print_json(value: object) -> None:
     """One line of UTF-8, whatever the locale."""
     line = _ACTIVE_IN_JSON.sub(lambda found: b"\\u%04x" % found[0][1], msgspec.json.encode(value))
     sys.stdout.buffer.write(line + b"\n")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,8 +9,9 @@ from indexer import markdown
 from indexer.cli.display import Cell, progress, say, show_table
 from indexer.cli.matches import number_cell
 from indexer.cli.options import json_option, parse_number, repo_argument, with_index
-from indexer.cli.text import counted, print_json
+from indexer.cli.text import print_json
 from indexer.model import Group, Heading, Link, Mark, Scan
+from indexer.plurals import counted
 
 if TYPE_CHECKING:
     from indexer.index import Index
