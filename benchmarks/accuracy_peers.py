@@ -19,7 +19,7 @@ def bm25_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
 
 
 def minilm_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
-    """all-MiniLM-L6-v2, quantized, on the title and the first 1,000 characters."""
+    """Embeds each title with 1,000 characters of its description."""
     last = max(max(corpus.pairs()))
     pulls = [pull for pull in pulls if pull.number <= last]
     saved = WORK / f"minilm-{corpus.repo.replace('/', '-')}-{len(pulls)}.npy"
