@@ -11,6 +11,7 @@ from indexer.errors import InputError
 State = Literal["open", "closed", "merged"]
 Method = Literal["full", "tfidf", "title", "description"]
 Verdict = Literal["likely", "possible", "related"]
+Relation = Literal["resubmit", "backport", "builds", "series"]
 Mark = Literal["duplicate", "distinct"]
 
 MAX_NUMBER = 2**31 - 1
@@ -46,6 +47,10 @@ class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
     closes: tuple[Number, ...] | None = None
     # The head commit that the diff was read from.
     commit: str | None = None
+    # One for each of its commits, oldest first. A commit keeps its own through a rebase or a cherry-pick.
+    commit_fingerprints: tuple[str, ...] | None = None
+    # Those of its files that the repository calls generated or vendored.
+    generated_files: tuple[str, ...] | None = None
     # The fields above that were guessed from commits, and so give way to any other source.
     inferred: tuple[str, ...] = ()
     # Marks ride on the records in an export; a store keeps them apart.
@@ -126,12 +131,18 @@ def heading(repo: str, pull: PullRequest) -> tuple[str, int, str, str, State | N
 
 
 class Match(Heading, frozen=True):
-    """A pull request that resembles the query. `fields` holds the cosine of each field."""
+    """A pull request that resembles the query.
+
+    `fields` holds the cosine of each field. `relation` says what a `related` match is, and `covers` says
+    whether a `likely` one does all that the query does.
+    """
 
     score: float
     verdict: Verdict | None
     fields: dict[str, float]
     reasons: tuple[str, ...]
+    relation: Relation | None = None
+    covers: bool = False
 
 
 class Link(Struct, frozen=True):
@@ -149,12 +160,16 @@ class Group(Struct, frozen=True):
 
 
 class Scan(Struct, frozen=True):
-    """The duplicates among `open` pull requests. `covered` are those that a merged one has made moot."""
+    """The duplicates among `open` pull requests.
+
+    A merged one does all that each of `covered` does, and some of what each of `partly_covered` does.
+    """
 
     repo: str
     open: int
     groups: tuple[Group, ...]
     covered: tuple[Link, ...]
+    partly_covered: tuple[Link, ...] = ()
 
 
 class Status(Struct, frozen=True, kw_only=True):

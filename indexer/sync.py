@@ -164,7 +164,7 @@ def _index_heads(index: Index, repo: str, clone: "Clone", watcher: Watcher, *, a
     for pull in index.store.records(repo, diffs=False) if repo in index.store.repositories() else ():
         if pull.number not in clone.heads:
             continue
-        if pull.commit != clone.heads[pull.number]:
+        if pull.commit != clone.heads[pull.number] or pull.commit_fingerprints is None:
             moved.add(pull.number)
             continue
         moved.discard(pull.number)

@@ -9,7 +9,7 @@ from indexer.analysis.analyzer import token_terms
 from indexer.analysis.parts import IDENTIFIER
 
 # Raise it when any field would give other terms, so that stores rebuild what they derived.
-REVISION = 2
+REVISION = 3
 
 _WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
 _OPAQUE = re.compile(r"https?://|[0-9a-f]{7,}$|#")
@@ -73,6 +73,7 @@ FIELDS = (
     Field("author", {"author": None}),
     Field("base", {"base": None}),
     Field("sentences", {"sentences": None}),
+    Field("sole_file", {"sole_path": None}),
 )
 FIELD = {field.name: position for position, field in enumerate(FIELDS)}
 # The fields of the base method come first. Their cosines are always exact.

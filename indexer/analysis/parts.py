@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
-from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes, is_generated
+from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes
+from indexer.analysis.paths import is_generated, is_source
 from indexer.model import PullRequest
 
 Parts = dict[str, Sequence[str]]
@@ -16,7 +16,6 @@ _REFERENCE = re.compile(
     r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
-_SUPPORTING = re.compile(r"test|spec|fixture|changelog|changes|news")
 
 
 def text_parts(pull: PullRequest) -> Parts:
@@ -37,12 +36,19 @@ def all_parts(pull: PullRequest) -> Parts:
         f"c{number // 512}",
         f"d{(number + 256) // 512}",
     )
-    if paths := pull.files or (pull.diff and changed_paths(pull.diff)):
-        parts["paths"] = paths = ([path for path in paths if not is_generated(path)] or paths)[:MAX_FILES]
-        parts["source_paths"] = [path for path in paths if _is_source(path)]
+    if paths := written_paths(pull):
+        parts["paths"] = paths
+        parts["source_paths"] = source = [path for path in paths if is_source(path)]
+        parts["sole_path"] = source if len(source) == 1 else paths if len(paths) == 1 else ()
     if pull.diff:
-        parts |= _diff_parts(file_changes(pull.diff))
+        parts |= _diff_parts(file_changes(pull.diff, set(pull.generated_files or ())))
     return parts
+
+
+def written_paths(pull: PullRequest) -> Sequence[str]:
+    """Return the files that it changes by hand, or the generated ones when there is nothing else."""
+    paths, generated = pull.files or changed_paths(pull.diff or ""), set(pull.generated_files or ())
+    return ([path for path in paths if not (path in generated or is_generated(path))] or paths)[:MAX_FILES]
 
 
 def sentences(body: str) -> list[str]:
@@ -62,7 +68,7 @@ def place_path(place: str) -> str:
 
 def _diff_parts(changes: list[FileChange]) -> Parts:
     # Two fixes for one fault agree in the code far more than in their tests and changelog entries.
-    source = [change for change in changes if _is_source(change.path)] or changes
+    source = [change for change in changes if is_source(change.path)] or changes
     added = [line for change in changes for line in change.added if line]
     removed = [line for change in changes for line in change.removed if line]
     new, old = IDENTIFIER.findall(" ".join(added)), IDENTIFIER.findall(" ".join(removed))
@@ -80,8 +86,3 @@ def _diff_parts(changes: list[FileChange]) -> Parts:
         ],
         "functions": [f"{change.path}\n{name}" for change in source for _, name in change.hunks if name],
     }
-
-
-@lru_cache(maxsize=100_000)
-def _is_source(path: str) -> bool:
-    return not _SUPPORTING.search(path.lower())

@@ -65,7 +65,8 @@ def mark(index: "Index", repo: str, a: int, b: int, duplicate: bool, distinct: b
 def _summary(found: Scan) -> str:
     return (
         f"{found.repo}: {counted(len(found.groups), 'group')} of duplicates among "
-        f"{counted(found.open, 'open pull request')}; {len(found.covered):,} covered by a merged one."
+        f"{counted(found.open, 'open pull request')}; {len(found.covered):,} covered by a merged one"
+        + (f", and {len(found.partly_covered):,} in part." if found.partly_covered else ".")
     )
 
 
@@ -86,18 +87,25 @@ def _show(found: Scan) -> None:
     ]
     if rows:
         show_table(["Group>", "PR>", "Title"], rows, title="Open duplicates")
-    covered = [
-        [
-            number_cell(found.repo, link.pull),
-            number_cell(found.repo, link.match),
-            Cell(link.pull.title, notes=[f"merged: {link.match.title}", *link.match.reasons, link.pull.url]),
+    for title, links in _by_merged(found).items():
+        if rows:
+            click.echo()
+        rows = [
+            [
+                number_cell(found.repo, link.pull),
+                number_cell(found.repo, link.match),
+                Cell(
+                    link.pull.title, notes=[f"merged: {link.match.title}", *link.match.reasons, link.pull.url]
+                ),
+            ]
+            for link in links
         ]
-        for link in found.covered
-    ]
-    if rows and covered:
-        click.echo()
-    if covered:
-        show_table(["Open>", "Merged>", "Title"], covered, title="Already covered")
+        show_table(["Open>", "Merged>", "Title"], rows, title=title)
+
+
+def _by_merged(found: Scan) -> dict[str, tuple[Link, ...]]:
+    sections = {"Already covered": found.covered, "Partly covered": found.partly_covered}
+    return {title: links for title, links in sections.items() if links}
 
 
 def _markdown(found: Scan) -> Iterator[str]:
@@ -106,10 +114,10 @@ def _markdown(found: Scan) -> Iterator[str]:
         yield f"\n### Group {count}\n"
         for pull, why in _members(group):
             yield _bullet(markdown.link(pull), why)
-    if found.covered:
-        yield "\n### Already covered\n"
-    for link in found.covered:
-        yield _bullet(f"{markdown.link(link.pull)} by {markdown.link(link.match)}", link.match.reasons)
+    for title, links in _by_merged(found).items():
+        yield f"\n### {title}\n"
+        for link in links:
+            yield _bullet(f"{markdown.link(link.pull)} by {markdown.link(link.match)}", link.match.reasons)
 
 
 def _bullet(text: str, reasons: Sequence[str]) -> str:

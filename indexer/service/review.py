@@ -20,11 +20,12 @@ class Pair(NamedTuple):
 class Review(NamedTuple):
     groups: list[list[Pair]]
     covered: list[Pair]
+    partly_covered: list[Pair]
     dismissed: list[tuple[int, int]]
 
     @property
     def pairs(self) -> list[Pair]:
-        return [pair for pairs in (*self.groups, self.covered) for pair in pairs]
+        return [pair for pairs in (*self.groups, self.covered, self.partly_covered) for pair in pairs]
 
     def pair(self, a: int, b: int) -> Pair | None:
         return next((pair for pair in self.pairs if set(pair.numbers) == {a, b}), None)
@@ -50,6 +51,7 @@ def review(scan: Scan | None, marks: Marks) -> Review:
     return Review(
         sorted(groups, key=lambda group: _newest(group[0])),
         pairs(scan.covered) if scan else [],
+        pairs(scan.partly_covered) if scan else [],
         sorted(dismissed, reverse=True)[:MAX_DISMISSED],
     )
 

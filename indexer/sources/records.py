@@ -58,6 +58,8 @@ class _Exported(PullRequest, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     diff: Annotated[str, Meta(max_length=MAX_DIFF)] | None = None
     closes: _Numbers | None = None
     commit: _Name | None = None
+    commit_fingerprints: _Names | None = None
+    generated_files: _Names | None = None
     inferred: _Names = ()
     duplicate_of: _Numbers = ()
     distinct_from: _Numbers = ()
@@ -293,7 +295,7 @@ _READERS: dict[str, _Reader] = {
     "draft": _flag,
     "files": partial(_items, read=_text, keys=("path", "filename")),
     "closes": partial(_items, read=read_number, keys=("number",)),
-    "inferred": partial(_items, read=_text),
+    **dict.fromkeys(("commit_fingerprints", "generated_files", "inferred"), partial(_items, read=_text)),
     "duplicate_of": partial(_items, read=read_number),
     "distinct_from": partial(_items, read=read_number),
 }

@@ -9,6 +9,7 @@ from indexer.errors import InputError
 from indexer.model import PullRequest, repo_name
 from indexer.sources.git.command import ask, git, require_repository, text
 from indexer.sources.git.describe import describe
+from indexer.sources.git.generated import GeneratedFiles
 from indexer.sources.git.graph import Work
 from indexer.sources.git.refs import main_remote, read_refs
 
@@ -46,7 +47,7 @@ def branch_work(directory: Path) -> PullRequest:
             f"{name or 'HEAD'} shares no history with the default branch. "
             "If the clone is shallow, run `git fetch --unshallow`."
         )
-    [pull] = describe(directory, [Work(head, base, commits)])
+    [pull] = describe(directory, [Work(head, base, commits)], GeneratedFiles(directory, refs.default))
     return structs.replace(pull, head=name)
 
 

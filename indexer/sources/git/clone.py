@@ -13,6 +13,7 @@ from indexer.errors import InputError
 from indexer.model import PullRequest
 from indexer.sources.git.command import ask, require_repository
 from indexer.sources.git.describe import describe, moment
+from indexer.sources.git.generated import GeneratedFiles
 from indexer.sources.git.graph import Graph
 from indexer.sources.git.refs import main_remote, read_refs
 
@@ -51,11 +52,12 @@ class Clone:
         running: deque[tuple[Sequence[int], Future[list[PullRequest]]]] = deque()
         # One git keeps up with the indexing, and a second would take 200 MB more.
         pool = ThreadPoolExecutor(1)
+        generated = GeneratedFiles(self._directory, self._refs.default)
         try:
             for start in range(0, len(numbers), _BATCH):
                 batch = numbers[start : start + _BATCH]
                 works = [self.graph.work(number) for number in batch]
-                running.append((batch, pool.submit(describe, self._directory, works)))
+                running.append((batch, pool.submit(describe, self._directory, works, generated)))
                 if len(running) > _AHEAD:
                     yield from self._numbered(*running.popleft())
             while running:

@@ -52,9 +52,10 @@ def git(
     lines: Iterable[str] = (),
     output: IO[bytes] | None = None,
     settings: Mapping[str, str] | None = None,
-    online: Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    online: bool = False,
 ) -> bytes:
-    """What git prints, unless it goes to `output`. `online` allows the network, with those variables set."""
+    """Return what git prints, unless it goes to `output`. Only `online` allows it the network."""
     options = [word for pair in {**_SETTINGS, **(settings or {})}.items() for word in ("-c", "=".join(pair))]
     inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
     try:
@@ -63,7 +64,7 @@ def git(
             input="".join(f"{line}\n" for line in lines).encode(),
             stdout=output or subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**inherited, **_ALWAYS, **(_OFFLINE if online is None else online)},
+            env={**inherited, **_ALWAYS, **({} if online else _OFFLINE), **(variables or {})},
             check=False,
         )
     except OSError as error:

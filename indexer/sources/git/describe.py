@@ -5,8 +5,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest
+
 from indexer.model import PullRequest
 from indexer.sources.git.command import git, text
+from indexer.sources.git.generated import GeneratedFiles
 from indexer.sources.git.graph import Work
 from indexer.sources.git.patches import read_patches
 
@@ -23,12 +26,17 @@ class _Message(NamedTuple):
     subject: str
     body: str
 
+    @property
+    def fingerprint(self) -> str:
+        return xxh3_64_hexdigest(f"{self.author} {self.written} {self.subject}".encode())[:12]
 
-def describe(directory: Path, works: Sequence[Work]) -> list[PullRequest]:
+
+def describe(directory: Path, works: Sequence[Work], generated: GeneratedFiles) -> list[PullRequest]:
     """One record for each, without a number."""
     messages = _messages(directory, {sha for work in works for sha in work.commits[:MAX_MESSAGES]})
-    records = []
-    for work, patch in zip(works, read_patches(directory, works), strict=True):
+    patches, records = read_patches(directory, works), []
+    by_tools = generated.among({path for patch in patches for path in patch.files or ()})
+    for work, patch in zip(works, patches, strict=True):
         own = [messages[sha] for sha in work.commits[:MAX_MESSAGES]]
         rest = [part for message in own for part in (message.subject, message.body)][1:]
         records.append(
@@ -40,6 +48,8 @@ def describe(directory: Path, works: Sequence[Work]) -> list[PullRequest]:
                 files=patch.files,
                 diff=patch.diff,
                 commit=None if patch.diff is None else work.head,  # so that a later run tries again
+                commit_fingerprints=tuple(message.fingerprint for message in own),
+                generated_files=patch.files and tuple(path for path in patch.files if path in by_tools),
             )
         )
     return records

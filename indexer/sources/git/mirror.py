@@ -43,7 +43,8 @@ def mirror(directory: Path, url: str, token: str | None) -> Iterator[Path]:
             *("fetch", "--quiet", "--prune", "--no-recurse-submodules", "--no-write-fetch-head"),
             *(url, *_REFSPECS),
             settings=_fetch_settings(url, token),
-            online={"PRDUP_GIT_TOKEN": token or "", "GIT_ASKPASS": ""},
+            variables={"PRDUP_GIT_TOKEN": token or "", "GIT_ASKPASS": ""},
+            online=True,
         )
         git(directory, "pack-refs", "--all")
         yield directory
