@@ -50,7 +50,9 @@ def test_a_second_run_reads_only_moved_heads_and_notices_merges(history, index, 
     history.merge(2)
     read, describe = [], clone_module.describe
     monkeypatch.setattr(
-        clone_module, "describe", lambda path, works: read.extend(works) or describe(path, works)
+        clone_module,
+        "describe",
+        lambda path, works, *more: read.extend(works) or describe(path, works, *more),
     )
     assert index_clone(index, REPO, history.path) == Changes(updated=2, unchanged=1)
     assert index_clone(index, REPO, history.path) == Changes(unchanged=3)
