@@ -1,7 +1,7 @@
-"""Recall, verdicts and the worth of each field: python -m benchmarks.accuracy [recall|verdicts|fields]...
+"""Where each method puts the known originals: python -m benchmarks.accuracy [--without-peers]
 
-Every repository is scored with weights fitted on the others. It prints the tables of docs/accuracy.md,
-and draws docs/recall.png.
+Every project is scored by a model fitted on the others. It prints the tables of docs/accuracy.md on the
+order, and draws docs/recall.png.
 """
 
 import sys
@@ -9,61 +9,49 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
-from benchmarks.corpora import CORPORA, MISS, SETS, Corpus
-from benchmarks.examples import INDEX, Example, examples, ordinary, whole_history
-from benchmarks.learning import fit, fit_ranking
+from benchmarks.corpora import INDEX, MISS, SETS, Corpus
+from benchmarks.fit import held_out
 from benchmarks.measuring import print_table
-from indexer.model import MAX_NUMBER
-from indexer.ranking.full import gather, matches, rank
-from indexer.ranking.weights import Weights
+from indexer.ranking.full import gather, rank
+from indexer.ranking.text import rank_by_text
+from indexer.ranking.verdicts import LIKELY, POSSIBLE
 
-FRESH_DRAWS = 1500
-
-
-@cache
-def all_examples() -> list[Example]:
-    return [example for corpus in CORPORA for example in examples(corpus)]
-
-
-def others(project: str) -> list[Example]:
-    return [example for example in all_examples() if example.corpus.project != project]
+AGES = {"up to 100": (0, 100), "101 to 1,000": (100, 1000), "over 1,000": (1000, MISS)}
 
 
 @cache
-def held_out(project: str) -> Weights:
-    return fit(others(project))
-
-
-def labelled(corpus: Corpus, view: str = "whole") -> list[Example]:
-    return [e for e in all_examples() if e.corpus == corpus and e.view == view and e.original]
-
-
-def full_ranks(corpus: Corpus, weights: Weights) -> list[int]:
-    ranks = [_place(rank(e.evidence, weights).numbers.tolist(), e.original) for e in labelled(corpus)]
-    return ranks + [MISS] * (len(corpus.pairs()) - len(ranks))
+def full(corpus: Corpus) -> np.ndarray:
+    """Return the rank and the score of each pair's original."""
+    history, found = corpus.history(), []
+    for duplicate, original in corpus.pairs():
+        found.append((MISS, 0))
+        for pull in history.pulls([duplicate], diffs=True).values():
+            ranking = rank(gather(history, pull, duplicate), held_out(corpus.project))
+            if (place := _place(ranking.numbers.tolist(), original)) != MISS:
+                found[-1] = place, ranking.scores[ranking.order[place - 1]]
+    return np.array(found)
 
 
 def tfidf_ranks(corpus: Corpus) -> list[int]:
-    found = [
-        INDEX.find(corpus.repo, e.evidence.query.pull.number, k=20, method="tfidf", earlier=True)
-        for e in labelled(corpus)
+    history = corpus.history()
+    pulls = history.pulls([duplicate for duplicate, _ in corpus.pairs()])
+    return [
+        _place(rank_by_text(history, pulls[later], "tfidf", 20, later).numbers, original)
+        if later in pulls
+        else MISS
+        for later, original in corpus.pairs()
     ]
-    ranks = [
-        _place([m.number for m in some], e.original) for some, e in zip(found, labelled(corpus), strict=True)
-    ]
-    return ranks + [MISS] * (len(corpus.pairs()) - len(ranks))
 
 
-def recall() -> None:
+def against_peers() -> None:
     from benchmarks.accuracy_peers import bm25_ranks, minilm_ranks
 
     def text(corpus: Corpus):
-        return list(INDEX.store.records(corpus.repo, diffs=False))
+        return list(INDEX.store.records(corpus.history().repo, diffs=False))
 
     methods = {
-        "`full`": lambda corpus: full_ranks(corpus, held_out(corpus.project)),
+        "`full`": lambda corpus: full(corpus)[:, 0],
         "`tfidf`": tfidf_ranks,
         "BM25": lambda corpus: bm25_ranks(corpus, text(corpus)),
         "MiniLM": lambda corpus: minilm_ranks(corpus, text(corpus)),
@@ -77,61 +65,18 @@ def recall() -> None:
     _plot(ranks)
 
 
-def verdicts() -> None:
-    def judged(evidence, weights):
-        ranking = rank(evidence, weights)
-        return {match.number: match.verdict for match in matches(ranking, ranking.order[:10].tolist())}
-
-    def counts(corpus: Corpus) -> list[int]:
-        history, weights = whole_history(corpus), held_out(corpus.project)
-        drawn = history.pulls(ordinary(history, FRESH_DRAWS, seed=1), diffs=True).values()
-        earlier = [judged(gather(history, pull, pull.number), weights).values() for pull in drawn]
-        either = [judged(gather(history, pull, MAX_NUMBER + 1), weights).values() for pull in drawn]
-        named = [judged(e.evidence, weights).get(e.original) for e in labelled(corpus)]
-        return [
-            *(
-                len(drawn),
-                sum("likely" in found for found in earlier),
-                sum("likely" in found for found in either),
-            ),
-            *(len(corpus.pairs()), named.count("likely"), named.count("likely") + named.count("possible")),
-        ]
-
-    found = {corpus: counts(corpus) for corpus in CORPORA}
-    groups = SETS | {f"{corpus.project} clone": [corpus] for corpus in SETS["four clones"]}
+def by_age() -> None:
+    """Print recall by how many numbers lie between the two, and the verdict that the original gets."""
     rows = []
-    for name, corpora in groups.items():
-        drawn, earlier, either, pairs, likely, possible = np.sum(
-            [found[corpus] for corpus in corpora], axis=0
-        )
+    for name, corpora in SETS.items():
+        ranks, scores = np.concatenate(list(map(full, corpora))).T
+        ages = np.array([later - original for corpus in corpora for later, original in corpus.pairs()])
+        bands = [(ages > least) & (ages <= most) for least, most in AGES.values()]
+        cells = [f"{np.mean(ranks[band] == 1):.0%} of {band.sum()}" for band in bands]
         rows.append(
-            [
-                name,
-                *(
-                    f"{share:.1%}"
-                    for share in (earlier / drawn, either / drawn, likely / pairs, possible / pairs)
-                ),
-            ]
+            [name, _recalls(ranks), *cells, *(f"{np.mean(scores >= s):.1%}" for s in (LIKELY, POSSIBLE))]
         )
-    print_table(["Set", "`likely` fires", "without `--earlier`", "Originals `likely`", "or `possible`"], rows)
-
-
-def fields() -> None:
-    """Refits the order without each field's features. The candidates stay the same."""
-    rows = []
-    for field in [
-        "nothing",
-        *dict.fromkeys(name.split(":")[0] for name in held_out("").ranking if ":" in name),
-    ]:
-        weights = {
-            project: replace(held_out(project), ranking=fit_ranking(others(project), without=field))
-            for project in {corpus.project for corpus in CORPORA}
-        }
-        ranks = [
-            np.concatenate([full_ranks(c, weights[c.project]) for c in corpora]) for corpora in SETS.values()
-        ]
-        rows.append([field, *map(_recalls, ranks)])
-    print_table(["Without", *SETS], rows)
+    print_table(["Set", "All", *AGES, "`likely`", "or `possible`"], rows)
 
 
 def _place(numbers: list[int], original: int) -> int:
@@ -158,5 +103,6 @@ def _plot(ranks: dict[str, dict[str, np.ndarray]]) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("recall", "verdicts", "fields"):
-        {"recall": recall, "verdicts": verdicts, "fields": fields}[part]()
+    by_age()
+    if "--without-peers" not in sys.argv:
+        against_peers()

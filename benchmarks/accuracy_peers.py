@@ -22,7 +22,7 @@ def minilm_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
     """Embeds each title with 1,000 characters of its description."""
     last = max(max(corpus.pairs()))
     pulls = [pull for pull in pulls if pull.number <= last]
-    saved = WORK / f"minilm-{corpus.repo.replace('/', '-')}-{len(pulls)}.npy"
+    saved = WORK / f"minilm-{corpus.source}-{corpus.project}-{len(pulls)}.npy"
     if not saved.exists():
         np.save(saved, embed([f"{pull.title}\n{(pull.body or '')[:1000]}" for pull in pulls]))
     vectors = np.load(saved)

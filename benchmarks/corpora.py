@@ -1,21 +1,35 @@
-"""The real histories and labelled pairs that the benchmarks read.
+"""The real histories and known duplicates that the benchmarks read.
 
 PRDUP_CORPORA names a folder of NAME.jsonl.gz and NAME.pairs.csv. PRDUP_CLONES names a folder of git
 directories, each called NAME, that hold refs/pull/*. What is made from them is kept in .tools/bench.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from indexer import Index, PullRequest
 from indexer.model import combine
 from indexer.sources.files import read_pulls
 from indexer.sources.pairs import read_pairs
+from indexer.stores.protocol import History
 
 WORK = Path(__file__).parents[1] / ".tools" / "bench"
 MISS = 10**6  # the rank of an original that was not found
+INDEX = Index(WORK / "accuracy")
+
+# What each kind of record lacks.
+_FROM_GIT = ("diff", "commit", "commit_fingerprints", "generated_files")
+_LEFT_OUT = {
+    "diffs": (),
+    "files": _FROM_GIT,
+    "text": (*_FROM_GIT, "files"),
+    "undated": (*_FROM_GIT, "state", "created_at", "updated_at", "closed_at", "merged_at", "base", "head"),
+}
 
 
 class Corpus(NamedTuple):
@@ -24,17 +38,27 @@ class Corpus(NamedTuple):
     clone: bool
 
     @property
-    def repo(self) -> str:
-        return f"{'both' if self.text and self.clone else 'text' if self.text else 'clone'}/{self.project}"
+    def source(self) -> str:
+        return "both" if self.text and self.clone else "text" if self.text else "clone"
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of record that it can give, the richest first."""
+        return ("diffs", "files", "text") if self.clone else ("files", "text")[self.project == "bitcoin" :]
 
     def pairs(self) -> list[tuple[int, int]]:
-        return read_pairs(folder("PRDUP_CORPORA") / f"{self.project}.pairs.csv")
+        path = folder("PRDUP_CORPORA") / f"{self.project}.pairs.csv"
+        return read_pairs(path) if path.exists() else []
 
     def pulls(self) -> list[PullRequest]:
-        commits = {pull.number: pull for pull in clone_pulls(self.project)} if self.clone else {}
-        if not self.text:
-            return list(commits.values())
-        return [combine(p, commits[p.number]) if p.number in commits else p for p in text_pulls(self.project)]
+        pulls = {pull.number: pull for pull in clone_pulls(self.project)} if self.clone else {}
+        for pull in text_pulls(self.project) if self.text else ():
+            pulls[pull.number] = combine(pull, pulls.get(pull.number, pull))
+        return sorted(pulls.values(), key=lambda pull: pull.number)
+
+    def history(self, kind: str = "") -> History:
+        """Return it indexed with one kind of record, by default the richest."""
+        return _history(self, kind or self.kinds[0])
 
 
 SETS = {
@@ -43,7 +67,17 @@ SETS = {
     "ruff, bips and ripgrep, with diffs": [Corpus(name, True, True) for name in ("ruff", "bips", "ripgrep")],
     "bitcoin, text only": [Corpus("bitcoin", True, False)],
 }
-CORPORA = [corpus for corpora in SETS.values() for corpus in corpora]
+# These have labels, but no duplicates that their maintainers named.
+_OTHER_KINDS = [Corpus(name, False, True) for name in ("python-sdk", "click", "scoop", "gitignore", "tldr")]
+CORPORA = [*(corpus for corpora in SETS.values() for corpus in corpora), *_OTHER_KINDS]
+# The history that each project's labels were drawn from.
+LABELLED = {corpus.project: corpus for corpus in CORPORA if corpus != Corpus("symfony", True, False)}
+
+
+def thinned(pull: PullRequest, kind: str) -> PullRequest:
+    """Return the record as one kind. A "mixed" history holds all three."""
+    kind = ("text", "files", "diffs", "diffs")[pull.number % 4] if kind == "mixed" else kind
+    return replace(pull, **dict.fromkeys(_LEFT_OUT[kind]))
 
 
 def folder(variable: str) -> Path:
@@ -65,3 +99,16 @@ def clone_pulls(project: str) -> Iterator[PullRequest]:
             index_clone(index, repo, folder("PRDUP_CLONES") / project)
             index.store.set_note(repo, "read", "whole")
         yield from index.export(repo)
+
+
+@cache
+def _history(corpus: Corpus, kind: str) -> History:
+    return _indexed(
+        f"{corpus.source}-{kind}/{corpus.project}", lambda: (thinned(p, kind) for p in corpus.pulls())
+    )
+
+
+def _indexed(repo: str, pulls: Callable[[], Iterable[PullRequest]]) -> History:
+    if repo not in INDEX.store.repositories():
+        INDEX.add(repo, pulls())
+    return INDEX.store.history(repo)

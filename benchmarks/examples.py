@@ -1,86 +1,181 @@
-"""Makes the labelled pairs into training examples, under each kind of record that users have."""
+"""Makes labelled pairs into examples for the trees, under each kind of record and of query."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from datetime import timedelta
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.corpora import WORK, Corpus
-from indexer import Index, PullRequest
-from indexer.ranking.evidence import Evidence
-from indexer.ranking.full import gather
+from benchmarks.corpora import INDEX, LABELLED, Corpus
+from benchmarks.labels import Label, read_labels
+from benchmarks.made_up import staged
+from indexer import PullRequest
+from indexer.analysis.bags import count_terms
+from indexer.model import MAX_NUMBER
+from indexer.ranking.full import gather, shortlist
+from indexer.ranking.likeness import measure_likeness
+from indexer.ranking.pairs import read_pairs
+from indexer.ranking.relation import Features, relation_features
+from indexer.ranking.trees import Table
 from indexer.stores.protocol import History
 
-ORDINARY_DRAWS = 300
-SMALL_HISTORIES = 24
+# These draws give the published figures, and nothing is fitted or tuned on them.
+KEPT_BACK = ("fresh", "flagged", "covered")
+COPIES = 60  # from each project
+
+_ALL = MAX_NUMBER + 1
+_STRANGER = "someone new"
 
 
 class Example(NamedTuple):
-    corpus: Corpus
-    view: str
-    evidence: Evidence
-    original: int | None  # None for a pull request drawn at random
+    project: str  # empty for a made-up pair
+    query: str  # "number", "reversed", "text" or "branch"
+    kind: str
+    label: Label
+    features: np.void  # a structured row, which takes a tenth of a dictionary's memory
 
 
-def _text(pull: PullRequest) -> PullRequest:
-    return replace(pull, diff=None, files=None)
+class Recounted:
+    """A history whose frequencies count one pull request once more, or once less."""
+
+    def __init__(self, history: History, pull: PullRequest, step: int) -> None:
+        self._history, self._keys, self._step = history, count_terms([pull]).keys, step
+
+    def __getattr__(self, name: str):
+        return getattr(self._history, name)
+
+    def frequencies(self, keys):
+        return self._history.frequencies(keys) + self._step * np.isin(keys, self._keys)
 
 
-def _files(pull: PullRequest) -> PullRequest:
-    return replace(pull, diff=None)
+def labelled_examples(project: str, weights: Table) -> Iterator[Example]:
+    """Yield each pair as the later one's query, as the earlier one's, and as work not yet submitted."""
+    corpus, rng, by_query = LABELLED[project], random.Random(0), defaultdict(dict)
+    for label in read_labels(project):
+        if label.draw not in KEPT_BACK:
+            by_query[label.later][label.earlier] = label
+    for later, labels in by_query.items():
+        for query, kind, history, pull, before, wanted in _questions(corpus, later, labels, rng):
+            for number, features in _ask(history, pull, before, wanted, weights).items():
+                label = wanted[number]
+                yield Example(
+                    project, query, kind, label if pull.number else _anonymous(label, features), features
+                )
 
 
-def _mixed(pull: PullRequest) -> PullRequest:
-    return random.Random(pull.number).choice([_text(pull), _files(pull), pull, pull])
+def copied_examples(project: str, weights: Table) -> Iterator[Example]:
+    """Yield real pull requests with a stranger's copy of their text or patch, which needs no label."""
+    corpus, rng = LABELLED[project], random.Random(0)
+    history, pulls = corpus.history(), list(INDEX.store.records(corpus.history().repo, diffs=False))
+    titles = Counter(pull.title for pull in pulls)
+    for original in history.pulls([pull.number for pull in rng.sample(pulls, COPIES)], diffs=True).values():
+        copies = _patch_copies(original, rng.choice(pulls), rng) if original.diff else {}
+        if titles[original.title] == 1 and len(original.title) > 20:
+            copies["text"] = replace(
+                _draft(original, rng), created_at=rng.choice([None, original.created_at])
+            )
+        label = Label(0, original.number, "same", "neither", 1, "copy")
+        for query, copy in copies.items():
+            seen = Recounted(history, copy, 1) if copy.number else history
+            for features in _ask(
+                seen, copy, copy.number or original.number + 1, [original.number], weights
+            ).values():
+                yield Example(project, query, corpus.kinds[0], label, features)
 
 
-def whole_history(corpus: Corpus) -> History:
-    return _history(corpus.repo, corpus.pulls)
+def made_up_examples(weights: Table) -> Iterator[Example]:
+    """Yield each made-up pair by number, and either reversed or not yet submitted."""
+    rng = random.Random(0)
+    for case, history, kind, first, second, name in staged("made-up", varied=True):
+        questions = [("number", history, second, first), ("reversed", history, first, second)]
+        if kind != "files" and rng.random() < 0.5:
+            draft = _branch(second, rng) if kind == "diffs" else _draft(second, rng)
+            query = "branch" if kind == "diffs" else "text"
+            questions[1] = (query, Recounted(history, second, -1), replace(draft, body=second.body), first)
+        label = Label(case, 0, name, "", 1, "made up")
+        for query, seen, pull, other in questions:
+            for features in _ask(
+                seen, pull, _ALL if pull.number else second.number, [other.number], weights
+            ).values():
+                yield Example(
+                    "", query, kind, label if pull.number else _anonymous(label, features), features
+                )
 
 
-def examples(corpus: Corpus) -> Iterator[Example]:
-    whole, pairs = whole_history(corpus), corpus.pairs()
-    yield from _examples(
-        corpus,
-        "whole",
-        whole,
-        pairs,
-        ordinary(whole, ORDINARY_DRAWS * (3 if corpus.clone and not corpus.text else 1)),
+def _questions(corpus: Corpus, later: int, labels: dict[int, Label], rng: random.Random) -> Iterator[tuple]:
+    def record(kind: str, number: int) -> list[PullRequest]:
+        return list(corpus.history(kind).pulls([number], diffs=True).values())
+
+    richest = corpus.kinds[0]
+    for kind in (*corpus.kinds, *(["undated"] if rng.random() < 0.4 else [])):
+        for pull in record(kind, later):
+            yield "number", kind, corpus.history(kind), pull, rng.choice([later, later, _ALL]), labels
+    for earlier, label in labels.items():
+        for pull in record(kind := rng.choice([richest, *corpus.kinds]), earlier):
+            yield "reversed", kind, corpus.history(kind), pull, _ALL, {later: label}
+    for pull in record(kind := rng.choice([richest, *corpus.kinds]), later):
+        yield "text", kind, Recounted(corpus.history(kind), pull, -1), _draft(pull, rng), later, labels
+    for pull in record(richest, later) if corpus.clone else ():
+        yield "branch", richest, Recounted(corpus.history(), pull, -1), _branch(pull, rng), later, labels
+
+
+def _ask(
+    history, pull: PullRequest, before: int, wanted: Collection[int], weights: Table
+) -> dict[int, np.void]:
+    evidence = gather(history, pull, before, also=wanted)
+    likeness, numbers = measure_likeness(evidence, weights), evidence.numbers.tolist()
+    rows = [
+        *shortlist(evidence, likeness)[:12],
+        *(row for row, number in enumerate(numbers) if number in wanted),
+    ]
+    pairs = [
+        pair for pair in read_pairs(evidence, list(dict.fromkeys(rows)))[1] if numbers[pair.row] in wanted
+    ]
+    features = relation_features(evidence, likeness, pairs) if pairs else []
+    return {numbers[pair.row]: _row(some) for pair, some in zip(pairs, features, strict=True)}
+
+
+def _row(features: Features) -> np.void:
+    return np.array(list(features.values()), np.float32).view(_layout(tuple(features)))[0]
+
+
+@cache
+def _layout(names: tuple[str, ...]) -> np.dtype:
+    return np.dtype([(name, np.float32) for name in names])
+
+
+def _anonymous(label: Label, features: np.void) -> Label:
+    """With no author or base branch, a silent resubmission is a duplicate and a backport cannot be told."""
+    if label.label == "resubmit" and not features["second names the first"]:
+        return label._replace(label="same")
+    return label._replace(label="unsure") if label.label == "backport" else label
+
+
+def _draft(pull: PullRequest, rng: random.Random) -> PullRequest:
+    """Its date makes the candidates count in the state that they then had."""
+    return PullRequest(
+        title=pull.title, body=pull.body if rng.random() < 0.6 else None, created_at=pull.created_at
     )
 
-    views = {"text": _text, "files": _files, "mixed": _mixed} if corpus.clone else {"text": _text}
-    last = max(max(pairs))
-    for view, thin in views.items() if corpus.project != "bitcoin" else ():
-        pulls = (thin(pull) for pull in INDEX.store.records(corpus.repo) if pull.number <= last)
-        history = _history(f"{view}-{corpus.repo}", pulls.__iter__)
-        yield from _examples(corpus, view, history, pairs, ordinary(history, ORDINARY_DRAWS // 2))
 
-    rng = random.Random(0)
-    for count, pair in enumerate(rng.sample(pairs, min(len(pairs), SMALL_HISTORIES))):
-        span = range(pair[0] - (40, 120, 600)[count % 3], pair[0])
-        history = _history(f"small-{count}-{corpus.repo}", whole.pulls([*span, *pair], diffs=True).values)
-        yield from _examples(corpus, "small", history, [pair], ordinary(history, 8))
+def _branch(pull: PullRequest, rng: random.Random) -> PullRequest:
+    changes = {
+        name: getattr(pull, name) for name in ("files", "diff", "generated_files", "commit_fingerprints")
+    }
+    return replace(_draft(pull, rng), author=_STRANGER, **changes)
 
 
-def ordinary(history: History, count: int, seed: int = 0) -> list[int]:
-    numbers = [pull.number for pull in INDEX.store.records(history.repo, diffs=False)]
-    return random.Random(seed).sample(numbers, min(count, len(numbers)))
-
-
-def _examples(
-    corpus: Corpus, view: str, history: History, pairs: list[tuple[int, int]], drawn: list[int]
-) -> Iterator[Example]:
-    labelled = {number for number, _ in corpus.pairs()}
-    for number, original in [*pairs, *((number, None) for number in drawn if number not in labelled)]:
-        for pull in history.pulls([number], diffs=True).values():
-            yield Example(corpus, view, gather(history, pull, number), original)
-
-
-def _history(repo: str, pulls: Callable[[], object]) -> History:
-    if repo not in INDEX.store.repositories():
-        INDEX.add(repo, pulls())
-    return INDEX.store.history(repo)
-
-
-INDEX = Index(WORK / "accuracy")
+def _patch_copies(original: PullRequest, other: PullRequest, rng: random.Random) -> dict[str, PullRequest]:
+    default = f"Update {original.files[0].rpartition('/')[2]}"
+    title, body = rng.choice([("wip", None), ("fix", None), (default, None), (other.title, other.body)])
+    copy = replace(_branch(original, rng), title=title, body=body, commit_fingerprints=None)
+    gap = int(2 ** rng.uniform(0, 9))
+    opened = original.created_at + timedelta(hours=3 * gap)
+    return {
+        "branch": replace(copy, created_at=rng.choice([None, copy.created_at])),
+        "number": replace(copy, number=original.number + gap, base=original.base, created_at=opened),
+    }

@@ -1,20 +1,54 @@
-"""Refits the shipped weights on every labelled pair: python -m benchmarks.fit"""
+"""Refits the shipped model: python -m benchmarks.fit [--held-out]
 
-import re
+With --held-out it fits instead a model for each project from the other projects, for the measurements.
+"""
+
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
 
 import msgspec
 
-from benchmarks.corpora import CORPORA
-from benchmarks.examples import examples
-from benchmarks.learning import fit
-from indexer.ranking.weights import FILE, Weights
+from benchmarks.corpora import CORPORA, LABELLED, WORK
+from benchmarks.examples import Example, copied_examples, labelled_examples, made_up_examples
+from benchmarks.learning import fit_likeness, fit_model, searches
+from indexer.ranking.trees import FILE, Model, Table
 
 
-def save(weights: Weights) -> None:
-    text = msgspec.json.format(msgspec.json.encode(weights)).decode()
-    FILE.write_text(re.sub(r"\[[^\]]*\]", lambda row: f"[{' '.join(row[0][1:-1].split())}]", text) + "\n")
+@cache
+def held_out(project: str) -> Model:
+    """Return the model that was fitted without one project."""
+    if not _path(project).exists():
+        raise SystemExit("Run `python -m benchmarks.fit --held-out` first.")
+    return msgspec.json.decode(_path(project).read_bytes(), type=Model)
+
+
+def main(left_out: list[str]) -> None:
+    """The trees learn from each project's likeness as weights fitted on the others give it."""
+    known = [search for corpus in CORPORA for search in searches(corpus)]
+    weights = {name: fit_likeness([one for one in known if one.project != name]) for name in ("", *LABELLED)}
+    for corpus in LABELLED.values():  # so that no two workers index one history
+        list(map(corpus.history, (*corpus.kinds, "undated")))
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        examples = [example for some in pool.map(_examples, weights, weights.values()) for example in some]
+    for project in left_out:
+        model = fit_model(weights[project], [e for e in examples if not project or e.project != project])
+        _path(project).parent.mkdir(exist_ok=True)
+        _path(project).write_bytes(msgspec.json.encode(model) + b"\n")
+        print(f"Wrote {_path(project)}", flush=True)
+
+
+def _examples(project: str, weights: Table) -> list[Example]:
+    if not project:
+        return list(made_up_examples(weights))
+    return [*labelled_examples(project, weights), *copied_examples(project, weights)]
+
+
+def _path(project: str) -> Path:
+    return WORK / "held-out" / f"{project}.json" if project else FILE
 
 
 if __name__ == "__main__":
-    save(fit([example for corpus in CORPORA for example in examples(corpus)]))
-    print(FILE.read_text())
+    main(list(LABELLED) if sys.argv[1:] == ["--held-out"] else [""])

@@ -67,8 +67,12 @@ class Project:
         return {match.number: match.verdict for match in self.index.find(self.repo, query, **options)}
 
     def verdict(self, first, second):
+        return self.match(first, second).verdict
+
+    def match(self, first, second):
+        """It fails unless the pair was retrieved, so that "no verdict" cannot pass for that reason."""
         earlier, later = self.add(first, second)
-        return self.verdicts(later).get(earlier)
+        return {match.number: match for match in self.index.find(self.repo, later, k=150)}[earlier]
 
     def groups(self):
         groups = [[pull.number for pull in group.pulls] for group in self.index.scan(self.repo).groups]
@@ -106,9 +110,9 @@ def test_work_not_yet_submitted_is_judged_too(project):
     [number] = project.add(RETRY)
     assert project.verdicts(project.thinned(PullRequest(**RETRY_AGAIN)))[number] == "likely"
     assert project.verdicts(PullRequest(title=RETRY["title"], body=RETRY["body"]))[number] == "likely"
-    assert (
-        "likely" not in project.verdicts(PullRequest(title="Draw a timeout icon on the kiosk map")).values()
-    )
+    unlike = project.verdicts(PullRequest(title="Draw a timeout icon on the kiosk map"))
+    assert number in unlike
+    assert "likely" not in unlike.values()
 
 
 def test_a_barely_filled_template_gives_no_verdict(project):
@@ -118,7 +122,7 @@ def test_a_barely_filled_template_gives_no_verdict(project):
         **change("a.css", "x", "y"),
     }
     second = {
-        "title": "Drop the fax gateway",
+        "title": "Drop the fax gateway from the kiosk",
         "body": TEMPLATE.format("See title."),
         **change("fax.rb", "p", "q"),
     }
@@ -172,8 +176,17 @@ def test_a_series_is_not_likely_and_forms_no_group(project, author):
             for widget in ("Button", "Slider", "Tooltip")
         )
     )
-    assert all("likely" not in project.verdicts(number).values() for number in numbers)
+    for number in numbers:
+        verdicts = project.verdicts(number)
+        assert verdicts.keys() >= set(numbers) - {number}
+        assert "likely" not in verdicts.values()
     assert project.groups() == []
+
+
+def test_one_title_pattern_for_two_settings_is_not_likely(project):
+    first = {"title": "Update mailer timeout to 30 minutes", **change("mailer.yml", "wait: 10m", "wait: 30m")}
+    second = {"title": "Update database timeout to 30 seconds", **change("db.yml", "limit: 5", "limit: 30")}
+    assert project.verdict(first, second) != "likely"
 
 
 def test_support_for_another_model_is_not_likely(project):

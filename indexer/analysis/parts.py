@@ -15,6 +15,9 @@ IDENTIFIER = re.compile(r"\w{1,100}")
 _REFERENCE = re.compile(
     r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
+_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-\d{2,9}\b")  # in another tracker, such as SHOP-412
+_DIGITS = str.maketrans("", "", "0123456789")
+_MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
 
 
@@ -36,19 +39,27 @@ def all_parts(pull: PullRequest) -> Parts:
         f"c{number // 512}",
         f"d{(number + 256) // 512}",
     )
-    if paths := written_paths(pull):
+    paths, changes = written_changes(pull)
+    if paths:
         parts["paths"] = paths
         parts["source_paths"] = source = [path for path in paths if is_source(path)]
         parts["sole_path"] = source if len(source) == 1 else paths if len(paths) == 1 else ()
     if pull.diff:
-        parts |= _diff_parts(file_changes(pull.diff, set(pull.generated_files or ())))
+        parts |= _diff_parts(changes)
     return parts
 
 
-def written_paths(pull: PullRequest) -> Sequence[str]:
-    """Return the files that it changes by hand, or the generated ones when there is nothing else."""
-    paths, generated = pull.files or changed_paths(pull.diff or ""), set(pull.generated_files or ())
-    return ([path for path in paths if not (path in generated or is_generated(path))] or paths)[:MAX_FILES]
+def written_changes(pull: PullRequest) -> tuple[Sequence[str], list[FileChange]]:
+    """Return the paths and the changes that a person wrote, or generated ones if there are no others."""
+    generated = set(pull.generated_files or ())
+    changes = file_changes(pull.diff, generated) if pull.diff else []
+    by_hand = [change for change in changes if not _only_renumbered(change)]
+    changes = by_hand if any(is_source(change.path) for change in by_hand) else changes
+    paths = pull.files or changed_paths(pull.diff or "")
+    if changes and len(paths) > len(changes):  # the diff shows more about a file than its path does
+        generated |= set(changed_paths(pull.diff or "")[:MAX_FILES]) - {change.path for change in changes}
+    written = [path for path in paths if not (path in generated or is_generated(path))]
+    return (written or paths)[:MAX_FILES], changes
 
 
 def sentences(body: str) -> list[str]:
@@ -57,6 +68,7 @@ def sentences(body: str) -> list[str]:
 
 def references(pull: PullRequest) -> list[str]:
     found = _REFERENCE.findall(f"{pull.title} {pull.body or ''}")
+    found += _TICKET.findall(pull.title) if "-" in pull.title else ()
     if pull.head:  # such as fix-781
         found += _BRANCH_NUMBER.findall(pull.head.rpartition(":")[2].replace("_", "-"))
     return [*found, *map(str, pull.closes)] if pull.closes else found
@@ -86,3 +98,11 @@ def _diff_parts(changes: list[FileChange]) -> Parts:
         ],
         "functions": [f"{change.path}\n{name}" for change in source for _, name in change.hunks if name],
     }
+
+
+def _only_renumbered(change: FileChange) -> bool:
+    """Return whether a tool seems to have rewritten only the line numbers or the counts in a file."""
+    return len(change.added) == len(change.removed) >= _MIN_RENUMBERED and all(
+        new.translate(_DIGITS) == old.translate(_DIGITS)
+        for new, old in zip(change.added, change.removed, strict=True)
+    )

@@ -1,10 +1,11 @@
 """What a query shares with each of its candidates."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, field_of, join, times_of
+from indexer.analysis.bags import Bags, Floats, Ints, field_of, join, times_of
 from indexer.analysis.fields import FIELD, FIELDS
 from indexer.analysis.tfidf import cosines, field_sums, idf, shared_terms, tf
 from indexer.ranking.query import Query
@@ -26,11 +27,11 @@ class Evidence:
         vector, size = query.direct, query.history.size + 1
         self.query, self.numbers, self.has = query, bags.numbers, norms > 0
 
+        self._bags, self._norms = bags, norms
         self.rows, self.terms, counts = shared_terms(vector, bags)
-        fields = field_of(vector.keys)[self.terms]
-        self.cosines = field_sums(
-            len(bags), self.rows, fields, vector.weights[self.terms] * tf(counts, fields)
-        )
+        self._fields = fields = field_of(vector.keys)[self.terms]
+        self._tf = tf(counts, fields)
+        self.cosines = field_sums(len(bags), self.rows, fields, vector.weights[self.terms] * self._tf)
         np.minimum(self.cosines * norms, 1, out=self.cosines)
 
         # 1 for a term that only the two of them hold, whatever the size of the history.
@@ -44,6 +45,22 @@ class Evidence:
         own_level = 2 if query.parts.get("places") else 1 if query.parts.get("paths") else 0
         self.levels = np.minimum(np.where(their_diff, 2, self.has[:, FIELD["files"]]), own_level)
         self.distance, self.days_apart, self.days_ended = _timing(query, bags)
+
+    @cached_property
+    def shares(self) -> tuple[Floats, Floats]:
+        """How much of each field's weight the shared terms make up, on our side and on theirs."""
+        vector, size = self.query.direct, len(self.numbers)
+        rarity = idf(vector.frequencies, self.query.history.size + 1)[self.terms]
+        ours = field_sums(size, self.rows, self._fields, (vector.weights[self.terms] / rarity) ** 2)
+        theirs = field_sums(size, self.rows, self._fields, (self._tf * rarity) ** 2) * self._norms**2
+        return ours, theirs.clip(max=1)
+
+    def holds(self, row: int | None, keys: Ints) -> list[bool]:
+        """Return whether a candidate, or with no row the query, holds each key."""
+        offsets = self._bags.offsets
+        own = self.query.direct.keys if row is None else self._bags.keys[offsets[row] : offsets[row + 1]]
+        held: list[bool] = (own.searchsorted(keys, "right") > own.searchsorted(keys)).tolist()
+        return held
 
     def cosine(self, field: str) -> Floats:
         return self.cosines[:, FIELD[field]]
@@ -69,10 +86,10 @@ def _candidates(query: Query, limit: int, before: int, also: Collection[int]) ->
 def _timing(query: Query, bags: Bags) -> tuple[Floats, Floats, Floats]:
     """How many numbers and days lie between the two, and how long the first had been closed, if it had."""
     opened, closed = bags.times.T
-    if not query.pull.number:
-        usual = np.ones(len(bags))
-        return usual * _USUAL_DISTANCE, usual * _USUAL_DAYS, np.isfinite(closed) * float(_USUAL_DAYS)
     own_opened, own_closed = times_of(query.pull)
+    if not query.pull.number:
+        usual, had_ended = np.ones(len(bags)), closed < (own_opened if query.pull.created_at else np.inf)
+        return usual * _USUAL_DISTANCE, usual * _USUAL_DAYS, had_ended * float(_USUAL_DAYS)
     ahead = query.pull.number - bags.numbers
     distance = np.abs(ahead).astype(float)
     apart = np.abs(own_opened - opened) / _DAY

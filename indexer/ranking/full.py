@@ -1,4 +1,4 @@
-"""The `full` method: the store retrieves candidates, and a small model over every field orders them."""
+"""The `full` method: the store retrieves candidates, and the model says which of them are the same work."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -6,95 +6,149 @@ from typing import NamedTuple
 import numpy as np
 
 from indexer.analysis.bags import Floats, Ints
-from indexer.analysis.fields import CONTENT_FIELDS, TEXT_FIELDS
-from indexer.model import MAX_NUMBER, Match, PullRequest, Verdict, heading
-from indexer.ranking import wording
+from indexer.analysis.fields import CONTENT_FIELDS, FIELD, TEXT_FIELDS
+from indexer.model import MAX_NUMBER, Match, PullRequest, heading
+from indexer.ranking.changes import Change
 from indexer.ranking.evidence import Evidence
-from indexer.ranking.features import confidence_features, ranking_features
+from indexer.ranking.likeness import Likeness, measure_likeness
+from indexer.ranking.pairs import read_pairs
 from indexer.ranking.query import Query
 from indexer.ranking.reasons import Explainer
-from indexer.ranking.verdicts import Pair, judge
-from indexer.ranking.weights import Weights, shipped, weigh
+from indexer.ranking.relation import relation_features
+from indexer.ranking.trees import Model, shipped
+from indexer.ranking.verdicts import LIKELY, POSSIBLE, Judgement, is_declared, judge, verdict_of
 from indexer.stores.protocol import History
 
 CANDIDATES = 150
-_MAX_SUSPECTS = 50
+
+# The trees read the first few that are at all alike, and up to a larger number of the very alike.
+_ALIKE, _FEW = 5.5, 8
+_VERY_ALIKE, _MANY = 10.0, 100
+# The log odds of the rest, as a line through what the trees give to the least alike that they read.
+_SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -6.8, -1.3
+# Within a verdict, the order also leans on likeness, which finds the original more often than the odds alone.
+_ODDS_WEIGHT, _SAME_AUTHOR_MERIT = 0.4, -5.0
 
 
 class Ranking(NamedTuple):
     evidence: Evidence
-    weights: Weights
+    ours: Change
     order: Ints  # rows of the evidence, best first
     scores: Floats  # by row, from 0 to 1
-    confidence: Floats  # by row
+    judgements: dict[int, Judgement]  # by row, for the shortlist
 
     @property
     def numbers(self) -> Ints:
         return self.evidence.numbers[self.order]
 
-    def strength(self, row: int) -> Verdict | None:
-        if self.confidence[row] >= self.weights.likely:
-            return "likely"
-        return "possible" if self.confidence[row] >= self.weights.possible else None
-
 
 def gather(
     history: History, pull: PullRequest, before: int, k: int = 0, also: Collection[int] = ()
 ) -> Evidence:
+    """Retrieve the candidates below the number `before`, and any in `also`."""
     query = Query(history, pull)
     return Evidence(query, max(CANDIDATES, k), before, {*also, *query.citations})
 
 
-def rank(evidence: Evidence, weights: Weights | None = None, keep: Collection[int] = ()) -> Ranking:
-    """Leaves out the query itself and whatever shares nothing with it, unless its number is in `keep`."""
-    weights = weights or shipped()
-    alike = weigh(weights.ranking, ranking_features(evidence), evidence.levels)
-    confidence = weigh(weights.confidence, confidence_features(evidence, alike), evidence.levels)
-    scores = 1 / (1 + np.exp((weights.midpoint - alike - weights.same_author * evidence.same_author) / 3))
+def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
+    """Return the rows whose records are worth reading, the most alike first."""
+    total, numbers = likeness.total, evidence.numbers
+    rows = np.argsort(-total, kind="stable")
+    rows = rows[numbers[rows] != evidence.query.pull.number]
+    strangers = evidence.same_author[rows] == 0
+    few = np.where(strangers, strangers.cumsum(), np.arange(1, len(rows) + 1)) <= _FEW
+    chosen = (few & (total[rows] >= _ALIKE)) | (likeness.content[rows] >= _VERY_ALIKE)
+    # One issue can be fixed in other words and other files.
+    chosen |= few & (evidence.rarest[rows, FIELD["references"]] > 0.8)
+    for number, citation in evidence.query.citations.items():
+        chosen |= is_declared(citation) and numbers[rows] == number
+    found: list[int] = rows[chosen][:_MANY].tolist()
+    return found
+
+
+def rank(evidence: Evidence, model: Model | None = None, keep: Collection[int] = ()) -> Ranking:
+    """Order the candidates. One that shares nothing with the query is left out, unless it is in `keep`."""
+    model = model or shipped()
+    likeness = measure_likeness(evidence, model.likeness)
+    ours, pairs = read_pairs(evidence, shortlist(evidence, likeness))
+    estimates = model.estimates(relation_features(evidence, likeness, pairs)) if pairs else []
+    judgements = {pair.row: judge(pair, estimate) for pair, estimate in zip(pairs, estimates, strict=True)}
+
     listed = evidence.cosine("words") + evidence.cosine("references") > 0
     listed |= evidence.cosine("spelling") > 0.3
     for number in (*keep, *evidence.query.citations):
         listed |= evidence.numbers == number
     listed &= evidence.numbers != evidence.query.pull.number
-    order = np.lexsort((evidence.numbers, -scores.round(6)))
-    return Ranking(evidence, weights, order[listed[order]], scores, confidence)
+    return Ranking(
+        evidence, ours, *_order(evidence, likeness.total, judgements, listed.nonzero()[0]), judgements
+    )
 
 
 def find_full(history: History, pull: PullRequest, k: int, before: int) -> list[Match]:
+    """Return the k best matches below the number `before`."""
     ranking = _marked_ranking(history, pull, k, before)
     return matches(ranking, ranking.order[:k].tolist())
 
 
 def suspects(history: History, pull: PullRequest) -> list[Match]:
-    """Only the `likely` and `possible` matches."""
+    """Return only the `likely` and `possible` matches."""
     ranking = _marked_ranking(history, pull, 0, MAX_NUMBER + 1)
-    rows = ranking.order[:_MAX_SUSPECTS]
-    if not wording.bump(pull):  # two bumps can be duplicates that read nothing alike
-        rows = rows[(ranking.confidence[rows] >= ranking.weights.possible) | (ranking.scores[rows] == 1)]
-    return matches(ranking, rows.tolist(), only=("likely", "possible"))
+    return matches(ranking, ranking.order[ranking.scores[ranking.order] >= POSSIBLE].tolist())
 
 
-def matches(ranking: Ranking, rows: list[int], only: Collection[Verdict] = ()) -> list[Match]:
+def matches(ranking: Ranking, rows: list[int]) -> list[Match]:
+    """Describe some rows of a ranking."""
     evidence = ranking.evidence
     history = evidence.query.history
     numbers = evidence.numbers[rows].tolist()
     pulls = history.pulls(numbers) if rows else {}
-    marks, explainer, found = history.marks.get(evidence.query.pull.number, {}), Explainer(evidence), []
+    explainer, found = Explainer(evidence, ranking.ours), []
     for row, number in zip(rows, numbers, strict=True):
-        if not (other := pulls.get(number)):  # removed a moment ago
+        if not (other := pulls.get(number)):  # it was removed a moment ago
             continue
-        pair = Pair(evidence, row, other)
-        verdict, why = judge(pair, ranking.strength(row))
-        if marks.get(number) == "duplicate":
-            verdict, why = "likely", "marked as a duplicate"
-        if only and verdict not in only:
-            continue
+        score = float(ranking.scores[row])
+        _, relation, why, left = ranking.judgements.get(row, Judgement(score))
+        verdict = verdict_of(score, relation)
         cosines = zip(CONTENT_FIELDS, evidence.cosines[row].round(4).tolist(), strict=False)
         fields = {name: cosine for name, cosine in cosines if cosine or name in TEXT_FIELDS}
-        reasons = (*([why] if why else ()), *explainer.reasons(pair))
-        score = round(float(ranking.scores[row]), 4)
-        found.append(Match(*heading(history.repo, other), score, verdict, fields, reasons))
+        reasons = (
+            why,
+            left and verdict == "likely" and f"not covered: {left}",
+            *explainer.reasons(row, other),
+        )
+        said = tuple(reason for reason in reasons if reason)
+        covers = verdict == "likely" and not left
+        found.append(Match(*heading(history.repo, other), score, verdict, fields, said, relation, covers))
     return found
+
+
+def _order(
+    evidence: Evidence, likeness: Floats, judgements: dict[int, Judgement], rows: Ints
+) -> tuple[Ints, Floats]:
+    """Return the rows by falling score, and the score of every candidate."""
+    scores = 1 / (1 + np.exp(-_SLOPE * likeness - _OFFSET - _SAME_AUTHOR_ODDS * evidence.same_author))
+    scores = scores.clip(max=POSSIBLE / 2)  # no verdict for a record that was not read
+    related = np.zeros(len(scores), bool)
+    for row, judgement in judgements.items():
+        scores[row], related[row] = judgement.same, judgement.relation is not None
+    odds = np.log(scores.clip(1e-9) / (1 - scores).clip(1e-9))
+    merit = likeness + _ODDS_WEIGHT * odds + _SAME_AUTHOR_MERIT * evidence.same_author
+    rows = rows[np.lexsort((evidence.numbers[rows], -merit[rows].round(6), scores[rows] < LIKELY))]
+    pooled = rows[~related[rows]]
+    scores[pooled] = _never_rising(scores[pooled].tolist())
+    return rows[np.argsort(-scores[rows], kind="stable")], scores.round(4)
+
+
+def _never_rising(scores: list[float]) -> list[float]:
+    """This is isotonic regression: where the order and the scores disagree, those rows share their mean."""
+    pools: list[tuple[float, int]] = []
+    for mean in scores:
+        count = 1
+        while pools and pools[-1][0] < mean:
+            other, more = pools.pop()
+            mean, count = (mean * count + other * more) / (count + more), count + more
+        pools.append((mean, count))
+    return [mean for mean, count in pools for _ in range(count)]
 
 
 def _marked_ranking(history: History, pull: PullRequest, k: int, before: int) -> Ranking:
@@ -107,5 +161,8 @@ def _marked_ranking(history: History, pull: PullRequest, k: int, before: int) ->
     numbers = ranking.evidence.numbers
     first, marked = np.isin(numbers, duplicates), np.isin(numbers, list(marks))
     ranking.scores[first] = 1
+    ranking.judgements.update(
+        dict.fromkeys(first.nonzero()[0].tolist(), Judgement(1, why="marked as a duplicate"))
+    )
     order = ranking.order
     return ranking._replace(order=np.concatenate([order[first[order]], order[~marked[order]]]))

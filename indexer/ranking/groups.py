@@ -26,10 +26,13 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
         Group(tuple(headings[number] for number in sorted(members)), tuple(inside))
         for members, inside in _cluster(strong, links, history.marks)
     ]
-    covered = {link.pull.number: link for link in reversed(likely) if link.match.state == "merged"}
-    return Scan(
-        history.repo, len(headings), tuple(groups), tuple(covered[number] for number in sorted(covered))
+    merged = sorted(
+        (link for link in reversed(likely) if link.match.state == "merged"),
+        key=lambda link: link.match.covers,
     )
+    best = [link for _, link in sorted({link.pull.number: link for link in merged}.items())]
+    covered, partly = (tuple(link for link in best if link.match.covers is whole) for whole in (True, False))
+    return Scan(history.repo, len(headings), tuple(groups), covered, partly)
 
 
 def _cluster(strong: list[Link], links: list[Link], marks: Marks) -> list[tuple[set[int], list[Link]]]:

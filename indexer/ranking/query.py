@@ -1,6 +1,7 @@
 """Makes a pull request into the vectors that the `full` method compares."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from indexer.analysis.fields import FIELD, FIELDS
 from indexer.analysis.parts import Parts, all_parts, sentences
 from indexer.analysis.tfidf import Vector, idf, query_vector
 from indexer.model import PullRequest
-from indexer.ranking.wording import citations
+from indexer.ranking.wording import Citation, citations
 from indexer.stores.protocol import History
 
 _OPENING_WORDS = 60
@@ -38,7 +39,7 @@ _RETRIEVAL_POSTINGS = 40_000  # or as many as there are pull requests
 
 class Query:
     def __init__(self, history: History, pull: PullRequest) -> None:
-        self.history = history
+        self.history, self.written = history, pull
         self.pull = structs.replace(pull, body=_own_words(history, pull.body or ""))
         self.parts = all_parts(self.pull)
         del self.parts["sentences"]
@@ -57,8 +58,8 @@ class Query:
         )
 
     @cached_property
-    def citations(self) -> dict[int, str]:
-        return citations(self.pull, self.history.repo) if self.parts["references"] else {}
+    def citations(self) -> dict[int, Citation]:
+        return citations(self.pull, self.history.repo).numbers if self.parts["references"] else {}
 
     def for_retrieval(self) -> Vector:
         """The terms that tell most for the postings that they cost."""
@@ -80,17 +81,20 @@ class Query:
         )
 
 
+def term_frequencies(history: History, field: str, terms: Iterable[str]) -> dict[str, int]:
+    """Return how many pull requests hold each term in one field."""
+    if not (terms := list(terms)):
+        return {}
+    keys = np.array(term_keys(FIELD[field], terms))
+    distinct = np.unique(keys)
+    return dict(zip(terms, history.frequencies(distinct)[distinct.searchsorted(keys)].tolist(), strict=True))
+
+
 def _own_words(history: History, body: str) -> str:
     """A description without its comments, and without the lines that the history shows to be a template."""
     lines = sentences(_COMMENT.sub("", body))
-    if not lines:
-        return ""
-    keys = np.array(term_keys(FIELD["sentences"], lines))
-    distinct = np.unique(keys)
-    uses = history.frequencies(distinct)[distinct.searchsorted(keys)].tolist()
+    uses = term_frequencies(history, "sentences", lines)
     common = min(max(4, history.size // 20), 15)
     return "\n".join(
-        line
-        for line, count in zip(lines, uses, strict=True)
-        if count < common and not (count > 1 and _FORM_LINE.match(line))
+        line for line in lines if uses[line] < common and not (uses[line] > 1 and _FORM_LINE.match(line))
     )

@@ -1,59 +1,68 @@
 """Says what two pull requests share, in words that a maintainer can check at a glance."""
 
+import re
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
+from stop_words import get_stop_words
 
 from indexer.analysis.analyzer import token_terms
 from indexer.analysis.bags import field_of, term_key
+from indexer.analysis.definition import ANALYZER
 from indexer.analysis.fields import FIELD
-from indexer.analysis.parts import IDENTIFIER, place_path
+from indexer.analysis.parts import place_path
+from indexer.model import PullRequest
+from indexer.ranking import wording
+from indexer.ranking.changes import Change
 from indexer.ranking.evidence import Evidence
-from indexer.ranking.verdicts import Pair
 
 _RARE_WORDS = 4
 _LINE_LENGTH = 60
+_MAX_TEXT = 2000
+_LANGUAGES = ("de", "es", "fr", "id", "it", "nl", "pl", "pt", "ru", "sv", "tr", "uk", "zh", "ja", "ko")
+
+_LINK = re.compile(r"https?://\S+")
+_UNSPACED = re.compile(f"[{ANALYZER['bigram_characters']}]{{2,}}")
+_SPACED = re.compile(rf"[^\W{ANALYZER['bigram_characters']}]{{2,40}}")
+# A number, a line number such as L748, a hash, and the words that close an issue.
+_NO_WORD = re.compile(
+    r"[\d_]*[a-z]{0,2}\d[\d_]*[a-z]?|(?=.*\d)[\da-f]{7,}|_+|(?:fix|clos|resolv)(?:e[sd]?|ing)?"
+)
+_PARTICLES = "的了是和在のはがをにでとも"
+_LETTERS = re.compile(r"[^\W\d_]{3}")
+
+Shared = dict[int, list[int]]  # for each field, the keys that both hold, rarest first
 
 
 class Explainer:
-    """Keys are hashes, so it names a shared one by hashing the query's own pieces."""
+    """Keys are hashes, so it names a shared one by hashing the pieces of the query's own change."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._query = evidence, evidence.query
+    def __init__(self, evidence: Evidence, ours: Change) -> None:
+        self._evidence, self._query, self._ours = evidence, evidence.query, ours
         self._names: dict[str, dict[int, str]] = {}
 
-    def reasons(self, pair: Pair) -> list[str]:
-        row = pair.row
+    def reasons(self, row: int, other: PullRequest) -> list[str]:
+        """Return what the query shares with the candidate in one row, the most telling first."""
         shared = self._shared(row)
-        reasons = []
-        if issues := self._named("references", shared, self._query.parts["references"]):
-            reasons += self._same_issue(issues, pair)
-        if places := self._named("location", shared, self._query.parts.get("places", ())):
-            reasons.append(f"same lines of {place_path(places[0])}")
-        elif files := self._named("files", shared, self._query.parts.get("paths", ())):
-            reasons.append(f"both change {files[0]}" + (f" and {len(files) - 1} more" if files[1:] else ""))
-        for field, verb in (("added", "add"), ("removed", "remove")):
-            if self._evidence.cosine(field)[row] > 0.2:
-                line = self._named(field, shared, self._query.parts[field])[0]
-                reasons.append(f"both {verb}: {line[:_LINE_LENGTH]}{'...' * (len(line) > _LINE_LENGTH)}")
-                break
-        rare = [self._words[key] for key in shared.get(FIELD["words"], ()) if key in self._words]
-        if rare:
-            reasons.append(f"shared words: {', '.join(rare[:_RARE_WORDS])}")
-        return reasons
+        found = (
+            self._issue(shared, other),
+            self._place(shared),
+            self._line(shared, row),
+            self._words(shared),
+        )
+        return [reason for reason in found if reason]
 
-    def _shared(self, row: int) -> dict[int, list[int]]:
-        """The keys in each field, rarest first."""
+    def _shared(self, row: int) -> Shared:
         vector = self._query.direct
         terms = self._evidence.terms[slice(*self._evidence.rows.searchsorted((row, row + 1)))]
         keys = vector.keys[terms[np.argsort(vector.frequencies[terms], kind="stable")]]
-        shared: dict[int, list[int]] = {}
+        shared: Shared = {}
         for field, key in zip(field_of(keys).tolist(), keys.tolist(), strict=True):
             shared.setdefault(field, []).append(key)
         return shared
 
-    def _named(self, field: str, shared: dict[int, list[int]], pieces: Iterable[str]) -> list[str]:
+    def _named(self, field: str, shared: Shared, pieces: Iterable[str]) -> list[str]:
         keys = shared.get(FIELD[field])
         if not keys:
             return []
@@ -62,22 +71,128 @@ class Explainer:
         names = self._names[field]
         return [names[key] for key in keys if key in names]
 
-    def _same_issue(self, issues: list[str], pair: Pair) -> list[str]:
-        ours, theirs = self._query.citations, pair.their_citations
-        both = [number for number in map(int, issues) if number in ours and number in theirs]
-        closed = [number for number in both if ours[number] == theirs[number] == "closes"]
-        return [f"both close #{closed[0]}"] if closed else [f"both mention #{number}" for number in both[:1]]
+    def _issue(self, shared: Shared, other: PullRequest) -> str | None:
+        ours = self._ours.citations
+        numbers = self._named("references", shared, map(str, ours.numbers))
+        if not (numbers or ours.closes):  # which spares reading the other's citations
+            return None
+        theirs = wording.citations(other, self._ours.repo)
+        if closed := sorted(ours.closes & theirs.closes):
+            return f"both close {closed[0]}"
+        return next((f"both mention #{number}" for number in numbers if int(number) in theirs.numbers), None)
+
+    def _place(self, shared: Shared) -> str | None:
+        core = self._ours.core_paths
+        places = (place for place in self._query.parts.get("places", ()) if place_path(place) in core)
+        if found := self._named("location", shared, places):
+            return f"same lines of {place_path(found[0])}"
+        telling = (path for path in self._ours.paths if path in core or path not in self._ours.routine)
+        files = sorted(self._named("files", shared, telling), key=lambda path: path not in core)
+        return f"both change {_and_more(files[0], len(files))}" if files else None
+
+    def _line(self, shared: Shared, row: int) -> str | None:
+        for field, verb, lines in (
+            ("added", "add", self._ours.added),
+            ("removed", "remove", self._ours.removed),
+        ):
+            telling = (line for _, line in lines if _LETTERS.search(line))
+            if self._evidence.cosine(field)[row] > 0.2 and (found := self._named(field, shared, telling)):
+                return f"both {verb}: {_excerpt(found[0])}"
+        return None
+
+    def _words(self, shared: Shared) -> str | None:
+        keys = shared.get(FIELD["words"], [])
+        words = [*self._phrases(set(keys)), *(self._spaced[key] for key in keys if key in self._spaced)]
+        return f"shared words: {', '.join(words[:_RARE_WORDS])}" if words else None
+
+    def _phrases(self, keys: set[int]) -> list[str]:
+        """Chinese and Japanese are indexed as pairs of characters. Pairs that adjoin are joined again."""
+        phrases: dict[str, None] = {}
+        for run in self._unspaced:
+            held = "".join("+" if _word_key(run[at : at + 2]) in keys else " " for at in range(len(run) - 1))
+            for found in re.finditer(r"\++", held):
+                phrases[run[found.start() : found.end() + 1].strip(_PARTICLES)] = None
+        longest = sorted(phrases, key=len, reverse=True)[: 3 * _RARE_WORDS]
+        return [
+            _excerpt(phrase)
+            for place, phrase in enumerate(longest)
+            if phrase[1:]
+            and phrase not in self._stop_words
+            and not any(phrase in longer for longer in longest[:place])
+        ]
 
     @cached_property
-    def _words(self) -> dict[int, str]:
+    def _text(self) -> str:
         pull = self._query.pull
-        written = IDENTIFIER.findall(f"{pull.title} {(pull.body or '')[:2000]}")
-        pieces = dict.fromkeys([*written, *self._query.parts.get("net_words", ())[:100]])
-        return {key: word for word in reversed(pieces) if (key := _word_key(word))}
+        changed = " ".join(sorted(line for _, line in self._ours.added | self._ours.removed))
+        whole_words = (
+            f"{text} "[:_MAX_TEXT].rpartition(" ")[0] or text[:_MAX_TEXT]
+            for text in (pull.body or "", changed)
+        )
+        return _LINK.sub(" ", " ".join([pull.title, *whole_words]))
+
+    @cached_property
+    def _unspaced(self) -> list[str]:
+        return [] if self._text.isascii() else _UNSPACED.findall(self._text)
+
+    @cached_property
+    def _stop_words(self) -> frozenset[str]:
+        """These are English's, and those of another language if the query has a few of them."""
+        words = {word.lower() for word in self._written}.union(*self._unspaced) - _stop_words("en")
+        other = max(map(_stop_words, _LANGUAGES), key=lambda stop_words: len(stop_words & words))
+        return _with_english(other) if len(other & words) > 1 else _stop_words("en")
+
+    @cached_property
+    def _written(self) -> list[str]:
+        return list(dict.fromkeys(_SPACED.findall(self._text)))
+
+    @cached_property
+    def _spaced(self) -> dict[int, str]:
+        """These are the query's words that could tell a person something, by key."""
+        words = {
+            _word_key(word): word for word in reversed(self._written) if word.lower() not in self._stop_words
+        }
+        vector = self._query.direct
+        rare = vector.keys[vector.frequencies <= max(10, self._query.history.size // 10)]
+        return {key: words[key] for key in words.keys() & rare.tolist()}
+
+
+def leftover(change: Change, other: Change) -> str | None:
+    """Name the plainest thing that `change` does and `other` does not."""
+    if other.paths and (paths := sorted(change.core_paths.difference(other.paths))):
+        return f"the change to {_and_more(paths[0], len(paths))}"
+    for verb, ours, theirs in (
+        ("adding", change.added, other.added),
+        ("removing", change.removed, other.removed),
+    ):
+        if other.files and (lines := sorted(line for _, line in ours - theirs if _LETTERS.search(line))):
+            fullest = max(lines, key=lambda line: min(len(line), _LINE_LENGTH))
+            return f"{verb} {_and_more(_excerpt(fullest), len(lines))}"
+    if issues := sorted(change.citations.closes - other.citations.closes):
+        return f"closing {_and_more(issues[0], len(issues))}"
+    return None
+
+
+def _and_more(first: str, count: int) -> str:
+    return f"{first} and {count - 1} more" if count > 1 else first
+
+
+def _excerpt(line: str) -> str:
+    return line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}..."
+
+
+@cache
+def _stop_words(language: str) -> frozenset[str]:
+    return frozenset(get_stop_words(language))
+
+
+@cache
+def _with_english(stop_words: frozenset[str]) -> frozenset[str]:
+    return stop_words | _stop_words("en")
 
 
 @lru_cache(maxsize=50_000)
 def _word_key(word: str) -> int:
     """0 for what would not read as a word."""
     terms = token_terms(word)
-    return term_key(FIELD["words"], terms[0]) if terms and 1 < len(word) < 40 and not word.isdigit() else 0
+    return term_key(FIELD["words"], terms[0]) if terms and not _NO_WORD.fullmatch(word.lower()) else 0

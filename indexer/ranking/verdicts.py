@@ -1,129 +1,115 @@
-"""Decides what a match is. The model says how alike two changes are; these rules say why they might be."""
+"""Turns the model's estimate for a pair into what people are told. Only a stated fact overrules it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
-from indexer.analysis.fields import FIELD
-from indexer.model import PullRequest, Verdict
+from indexer.model import Relation, Verdict
 from indexer.ranking import wording
-from indexer.ranking.evidence import LEVELS, Evidence
+from indexer.ranking.pairs import Pair
+from indexer.ranking.reasons import leftover
+from indexer.ranking.relation import other_base
+from indexer.ranking.trees import Estimate
 
-Judgement = tuple[Verdict | None, str | None]  # and the reason, when a rule decided it
+LIKELY = 0.7
+POSSIBLE = 0.3
+# A related pair is no duplicate, but it is worth a place above the merely similar.
+_RELATED_SCORES = (0.05, 0.25)
+_RELATED = 0.55  # the probability of some relation, from which a pair is called related
+_WIDER = 0.35  # the probability that the query does more, from which it is not called covered
 
-_TRUNKS = {"main", "master", "trunk"}
-
-
-@dataclass(frozen=True)
-class Pair:
-    evidence: Evidence
-    row: int
-    other: PullRequest
-
-    @property
-    def pull(self) -> PullRequest:
-        return self.evidence.query.pull
-
-    @cached_property
-    def their_citations(self) -> dict[int, str]:
-        return wording.citations(self.other, self.evidence.query.history.repo)
-
-    def cosine(self, field: str) -> float:
-        return float(self.evidence.cosines[self.row, FIELD[field]])
+_DECLARED: dict[wording.Citation, Relation] = {
+    "replaces": "resubmit",
+    "builds on": "builds",
+    "reverts": "builds",
+    "backports": "backport",
+}
 
 
-def judge(pair: Pair, strength: Verdict | None) -> Judgement:
-    """`strength` is the verdict that the model alone would give."""
-    if known := _known_to_the_author(pair, strength):
-        return known
-    ours, theirs = wording.bump(pair.pull), wording.bump(pair.other)
-    if ours and theirs:
-        if ours.name != theirs.name:
-            return None, None
-        if ours != theirs:
-            return "related", f"another bump of {ours.name}"
-        if not pair.cosine("author"):
-            return _other_branch(pair) or ("likely", f"both raise {ours.name} to {ours.version}")
-    if not strength or _only_boilerplate(pair):
-        return None, None
-    if elsewhere := _other_branch(pair):
-        return elsewhere
-    if _stacked(pair):
-        return "related", "they carry some of the same commits"
-    if pair.cosine("author"):
-        return _own_work(pair, strength)
-    if _in_a_series(pair):
-        return None, None
-    return ("possible" if _apart(pair) or _thin(pair) else strength), None
+class Judgement(NamedTuple):
+    """`why` gives the relation or an identical patch in words, and `left` is what only the query does."""
+
+    same: float
+    relation: Relation | None = None
+    why: str | None = None
+    left: str | None = None
 
 
-def _known_to_the_author(pair: Pair, strength: Verdict | None) -> Judgement | None:
-    pull, other = pair.pull, pair.other
-    if not pull.number and pull.commit and pull.commit == other.commit:
-        return "related", "it is this very commit"
-    undone = pair.evidence.crossed[pair.row, [FIELD["added"], FIELD["removed"]]]
-    mirrored = undone.min() > 0.7 and pair.cosine("added") < 0.5
-    if mirrored or wording.reverts(pull, other) or wording.reverts(other, pull):
-        return "related", "one reverts the other"
-    ours = pair.evidence.query.citations.get(other.number)
-    maybe_named = str(pull.number) in f"{other.title}{other.body}"  # quicker than reading its citations
-    theirs = pair.their_citations.get(pull.number) if maybe_named else None
-    if (how := ours or theirs) and (strength or how != "mentions"):
-        return "related", f"this one names #{other.number}" if ours else f"it names #{pull.number}"
-    if strength and wording.is_revert(pull) != wording.is_revert(other):
-        return "related", "one is a revert"
+def verdict_of(score: float, relation: Relation | None) -> Verdict | None:
+    """Return the verdict that goes with a score."""
+    return "likely" if score >= LIKELY else "possible" if score >= POSSIBLE else relation and "related"
+
+
+def is_declared(citation: wording.Citation) -> bool:
+    """Return whether citing a pull request in this way says how the two are related."""
+    return citation in _DECLARED
+
+
+def judge(pair: Pair, estimate: Estimate) -> Judgement:
+    """Decide what a pair is."""
+    if related := _stated(pair, estimate) or (estimate.same < POSSIBLE and _inferred(pair, estimate)):
+        least, most = _RELATED_SCORES
+        return Judgement(min(max(estimate.same, least), most), *related)
+    why = "identical patch" if pair.same_patch else None
+    return Judgement(estimate.same, None, why, _left(pair, estimate) if estimate.same >= POSSIBLE else None)
+
+
+def _stated(pair: Pair, estimate: Estimate) -> tuple[Relation, str] | None:
+    """Return what the authors, or git, say outright."""
+    ours, theirs = pair.ours, pair.theirs
+    if not ours.pull.number and (pair.shared_commits or (ours.pull.commit or "") == theirs.pull.commit):
+        return "resubmit", "it has commits of this very branch"
+    for one, other, subject in ((ours, theirs, "this one"), (theirs, ours, "it")):
+        name = f"#{other.pull.number}" if other.pull.number else "this one"
+        how = (
+            "reverts"
+            if wording.reverts(one.pull, other.pull)
+            else one.citations.numbers.get(other.pull.number)
+        )
+        if how in _DECLARED:
+            return _DECLARED[how], f"{subject} {how} {name}"
+    if not _is_linked(estimate):
+        return None
+    revert = pair.revert_of(pair.first)
+    if revert and revert is not pair.second and pair.was_merged(revert):
+        return "builds", f"#{revert.pull.number} reverted #{pair.first.pull.number} in between"
+    if other_base(pair):
+        stacked = estimate.otherwise["builds"] > estimate.same + estimate.otherwise["backport"]
+        return "builds" if stacked else "backport", f"sent to {theirs.pull.base}, not {ours.pull.base}"
     return None
 
 
-def _other_branch(pair: Pair) -> Judgement | None:
-    pull, other = pair.pull, pair.other
-    if pull.base and other.base:
-        if pull.base != other.base and not {pull.base, other.base} <= _TRUNKS:
-            return "related", f"sent to {other.base}, not {pull.base}"
-    elif wording.is_backport(pull) or wording.is_backport(other):
-        return "related", "one is a backport"
-    return None
+def _inferred(pair: Pair, estimate: Estimate) -> tuple[Relation, str] | None:
+    """Return the relation that the model finds. Of a series, only another version of one package is told."""
+    ours, theirs = pair.ours, pair.theirs
+    if ours.bump and theirs.bump and ours.bump.name == theirs.bump.name and ours.bump != theirs.bump:
+        return "series", f"another version of {ours.bump.name}"
+    relations: tuple[Relation, ...] = ("resubmit", "backport", "builds")
+    relation = max(relations, key=estimate.otherwise.__getitem__)
+    return (relation, _in_words(pair, relation)) if _is_linked(estimate) else None
 
 
-def _own_work(pair: Pair, strength: Verdict) -> Judgement:
-    """One author's pull requests are alike anyway. Only a second copy of live work is a duplicate."""
-    if strength != "likely":
-        return None, None
-    # With no base branch to go by, a second copy is most often a backport.
-    same_target = pair.pull.base == pair.other.base and (pair.pull.base or pair.other.state == "open")
-    both_live = not pair.evidence.days_ended[pair.row] and (same_target or not pair.pull.number)
-    alike = pair.cosine("words") > 0.7 and pair.cosine("spelling") > 0.5
-    copy = alike and not _in_a_series(pair) and not _apart(pair)
-    return ("likely" if both_live and copy else "related"), "same author"
+def _is_linked(estimate: Estimate) -> bool:
+    return 1 - estimate.otherwise["unrelated"] - estimate.otherwise["series"] >= _RELATED
 
 
-def _in_a_series(pair: Pair) -> bool:
-    """One pattern, applied to another subject."""
-    same_place = min(pair.cosine("files"), pair.cosine("location")) > 0.5
-    if same_place and (pair.cosine("net_change") > 0.9 or pair.cosine("references")):
-        return False
-    return wording.differ_in_figures(pair.pull, pair.other) or wording.fill_one_pattern(pair.pull, pair.other)
+def _in_words(pair: Pair, relation: Relation) -> str:
+    first, second = pair.first, pair.second
+    if relation == "resubmit":
+        return "the same work, sent again"
+    if relation == "backport":
+        return "the same change, probably for another branch"
+    if pair.shared_commits:
+        return "one is stacked on the other"
+    if second.undoes(first):
+        return "one reverts the other"
+    if wording.are_opposite(first.title_words - second.title_words, second.title_words - first.title_words):
+        return "the opposite change"
+    return "one seems to build on the other"
 
 
-def _only_boilerplate(pair: Pair) -> bool:
-    """One description and nothing else in common: a template too new for the history to show."""
-    others = pair.cosine("title") + pair.cosine("files") + pair.cosine("references")
-    return pair.cosine("description") > 0.7 and not others
-
-
-def _apart(pair: Pair) -> bool:
-    """Both list their files, and they share none."""
-    return pair.evidence.levels[pair.row] > 0 and not pair.cosine("files")
-
-
-def _stacked(pair: Pair) -> bool:
-    """Two people do not write many rare lines alike under titles that have nothing in common."""
-    rare_lines = pair.evidence.mass[pair.row, FIELD["added"]]
-    return rare_lines > 15 and pair.cosine("added") > 0.3 and pair.cosine("spelling") < 0.3
-
-
-def _thin(pair: Pair) -> bool:
-    """With no diffs to check, a few shared words or a shared mention more often mean a follow-up."""
-    if pair.evidence.levels[pair.row] == LEVELS.index("diff") or pair.cosine("words") > 0.4:
-        return False
-    ours, theirs = pair.evidence.query.citations, pair.their_citations
-    return not any(how == theirs.get(number) == "closes" for number, how in ours.items())
+def _left(pair: Pair, estimate: Estimate) -> str | None:
+    if revert := pair.revert_of(pair.theirs):
+        return f"all of it, since #{revert.pull.number} reverted #{pair.theirs.pull.number}"
+    wider = estimate.second_is_wider if pair.asked_second else estimate.first_is_wider
+    if wider < _WIDER or pair.same_patch:
+        return None
+    return leftover(pair.ours, pair.theirs)

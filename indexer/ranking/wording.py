@@ -1,14 +1,14 @@
 """Reads what titles and descriptions say outright about how two pull requests relate."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from indexer.analysis.analyzer import analyze
-from indexer.analysis.fields import words
-from indexer.analysis.parts import IDENTIFIER
 from indexer.model import PullRequest
+
+Citation = Literal["replaces", "builds on", "backports", "reverts", "closes", "mentions"]
 
 _MAX_READ = 20_000
 _MAX_CITED = 20
@@ -16,56 +16,114 @@ _MAX_CITED = 20
 _CITATION = re.compile(r"(?:[\w.-]/(?P<name>[\w.-]{1,100})(?:#|/pull/|/issues/)|(?<![\w&])#|\b[gG][hH]-)$")
 _SHORT_CITATION = re.compile(r"(?<!\w)(?:#|[gG][hH]-)\d{1,10}\b")
 _NUMBER = re.compile(r"[#/-]([1-9]\d{0,8})\b")
-_BUILDS_ON = re.compile(
-    r"\b(?:continu|replac|supersed|superced|follow(?:s|ing|.?up)|based on|builds? on|on top of|rebase|reopen"
-    r"|resubmi|reviv|rework|takes? over|picks? up|alternative|back.?port|cherry|revert|depends on|split"
-    r"|part of)[^\n]{0,40}$"
-)
-_CLOSES = re.compile(r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? {1,3}$")
+_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-$")
+_UP_TO_THE_NUMBER = r"[^\n.]{0,40}$"
+_LEADS: dict[Citation, re.Pattern[str]] = {
+    "closes": re.compile(
+        r"\b(?:close[sd]?|fix(?:e[sd]|ing)?|resolve[sd]?)(?: (?:for|issue|tickets?))?[ :|]{1,9}$"
+    ),
+    "backports": re.compile(rf"\b(?:back.?port|cherry){_UP_TO_THE_NUMBER}"),
+    "reverts": re.compile(rf"\b(?:revert|undo){_UP_TO_THE_NUMBER}"),
+    "replaces": re.compile(
+        r"\b(?:continu(?:es|ing|ation)|replace(?:s|ment)|super[sc]ed(?:es?|ing)|rebased?|re-?open|resubmi|reviv"
+        r"|t(?:akes?|aking|ook) over|pick(?:s|ed|ing) up)\w{0,6}:?(?: (?:of|for|from|version of|the|pr))* ?$"
+    ),
+    "builds on": re.compile(
+        r"\b(?:follow(?:s|ing|.?up)|based on|builds? on|on top of|depends on|split|part of)"
+        + _UP_TO_THE_NUMBER
+    ),
+}
 _BACKPORT = re.compile(r"\bback.?port|cherry.?pick")
-_BUMP = re.compile(
-    r"\b(?:bump|update|upgrade)\w{0,3} (?:[^\s]{1,40} ){0,3}?(?P<name>[^\s]{1,100})"
-    r"(?: (?:requirement|action|version|digest|docker tag|monorepo))?"
-    r"(?: from [^\s]{1,40})? to (?:version )?[v^~>=]{0,2}(?P<version>\d[\w.+-]{0,40})"
-    r"(?: in (?P<folder>/[^\s]{1,200}))?"
-)
+_VERSION = r"[v^~>=]{0,2}(?P<version>\d[\w.+-]{0,40})"
+_BUMPS = [
+    re.compile(
+        r"\b(?:bump|update|upgrade)\w{0,3} (?:[^\s]{1,40} ){0,3}?(?P<name>[^\s]{1,100})"
+        r"(?: (?:requirement|action|version|digest|docker tag|monorepo))?"
+        rf"(?: from [^\s]{{1,40}})? to (?:version )?{_VERSION}"
+    ),
+    # Registries put the package first: "name: 1.0 -> 1.1", "name: Update to version 1.1", "name 1.1".
+    re.compile(
+        r"^(?P<name>[^\s:]{1,100}):? (?:[^\s]{1,40} (?:->|→) |(?:bump|update|upgrade) to (?:version )?)?"
+        rf"(?=v?\d+\.\d){_VERSION}$"
+    ),
+]
 _FIGURE = re.compile(r"(?<![#\d.])\d{1,10}(?:\.\d{1,10}){0,5}")
-_TAG = re.compile(r"\[[^\]]{0,40}\]|\(#\d{1,10}\)")
+_TAG = re.compile(r"\(#\d{1,10}\)")
+_OPPOSITES = [
+    (frozenset(analyze(one)), frozenset(analyze(other)))
+    for one, other in (
+        ("enable activate allow permit accept", "disable deactivate disallow forbid deny reject block ban"),
+        ("add new introduce restore include", "remove delete drop exclude deprecate"),
+        ("increase raise grow upgrade bump extend", "decrease lower reduce shrink downgrade shorten"),
+        ("show expose pin lock require", "hide unpin unlock optional"),
+    )
+]
+# What sort of work a title announces. Duplicates are of one sort, and some sorts come in series.
+SORTS = {
+    sort: frozenset(analyze(words))
+    for sort, words in {
+        "fix": "fix bug bugfix crash error panic fail broken prevent avoid handle regression incorrect wrong",
+        "feature": "add feat feature support allow implement introduce new option",
+        "tests": "test tests qa fuzz spec coverage bench benchmark",
+        "docs": "doc docs documentation document readme guide comment comments",
+        "typo": "typo spelling grammar wording",
+        "upkeep": "refactor cleanup clean rename move replace remove unused simplify chore style lint",
+        "update": "update bump upgrade sync release merge",
+        "sequel": "remaining followup follow part further additional leftover another reland reapply",
+    }.items()
+}
 
 
 class Bump(NamedTuple):
     name: str
     version: str
-    folder: str
 
 
-def citations(pull: PullRequest, repo: str) -> dict[int, str]:
-    """The numbers in this repository that it names, each as "builds on", "closes" or "mentions"."""
+class Citations(NamedTuple):
+    """What a pull request names: numbers in its own repository, and the issues anywhere that it closes."""
+
+    numbers: dict[int, Citation]
+    closes: set[str]  # such as "#12", "tracker#12" and "SHOP-12"
+
+
+def citations(pull: PullRequest, repo: str) -> Citations:
+    """Read each citation, and the words before it that say what it means."""
     text = f"{pull.title}\n{(pull.body or '')[:_MAX_READ]}"
     name = repo.partition("/")[2]  # a repository keeps it when its owner changes
-    cited = dict.fromkeys(pull.closes or (), "closes")
+    numbers: dict[int, Citation] = dict.fromkeys(pull.closes or (), "closes")
+    closes = {f"#{number}" for number in numbers}
     for found in _NUMBER.finditer(text):
         start = found.start(1)
-        line = text[max(start - 120, 0) : start].rpartition("\n")[2].lower()
-        last_word = line.rpartition(" ")[2]
-        citation = (
-            _CITATION.search(last_word) if last_word.endswith(("#", "gh-", "pull/", "issues/")) else None
-        )
-        if citation and citation["name"] in (None, name) and len(cited) < _MAX_CITED:
-            lead = line.removesuffix(last_word)
-            how = "builds on" if _BUILDS_ON.search(lead) else "closes" if _CLOSES.search(lead) else "mentions"
-            if cited.get(int(found[1]), "mentions") == "mentions":
-                cited[int(found[1])] = how
-    return cited
+        line = text[max(start - 120, 0) : start].rpartition("\n")[2]
+        lead, space, last_word = line.rpartition(" ")
+        if (
+            not last_word.endswith(("#", "-", "pull/", "issues/"))
+            or len(numbers) + len(closes) >= 2 * _MAX_CITED
+        ):
+            continue
+        if citation := _CITATION.search(last_word.lower()):
+            place = "#" if citation["name"] in (None, name) else f"{citation['name']}#"
+        elif ticket := _TICKET.search(last_word):
+            place = ticket[0]
+        else:
+            continue
+        lead = (lead + space).lower()
+        how: Citation = next((how for how, words in _LEADS.items() if words.search(lead)), "mentions")
+        if how == "closes":
+            closes.add(place + found[1])
+        if place == "#" and numbers.get(int(found[1]), "mentions") == "mentions":
+            numbers[int(found[1])] = how
+    return Citations(numbers, closes)
 
 
 def without_numbers(pull: PullRequest) -> PullRequest:
-    """For a search in another repository, where #12 is something else."""
+    """Prepare it for a search in another repository, where #12 is something else."""
     title, body = (_SHORT_CITATION.sub("", text) for text in (pull.title, pull.body or ""))
     return structs.replace(pull, number=0, title=title, body=body, closes=None, head=None)
 
 
 def reverts(pull: PullRequest, other: PullRequest) -> bool:
+    """Return whether its title is the one that git gives to a revert of the other."""
     title, theirs = pull.title.lower(), other.title.lower()
     return title.count("revert") > theirs.count("revert") and len(theirs) > 5 and theirs in title
 
@@ -78,42 +136,25 @@ def is_backport(pull: PullRequest) -> bool:
     return bool(_BACKPORT.search(pull.title.lower())) or "(cherry picked from commit" in (pull.body or "")
 
 
-def bump(pull: PullRequest) -> Bump | None:
-    """What a title such as "Bump left-pad from 1.1 to 1.2" raises, and to what."""
-    found = _BUMP.search(pull.title[:300].lower())
-    if not found:
-        return None
-    version = found["version"].rstrip(".").removesuffix(".0").removesuffix(".0")
-    return Bump(found["name"].strip("`'\""), version, found["folder"] or "")
+def bump(title: str) -> Bump | None:
+    """Return what a title such as "Bump left-pad from 1.1 to 1.2" raises, and to what."""
+    for pattern in _BUMPS:
+        if found := pattern.search(title[:300].lower()):
+            return Bump(found["name"].strip("`'\""), _without_zeros(found["version"].rstrip(".")))
+    return None
 
 
-def differ_in_figures(a: PullRequest, b: PullRequest) -> bool:
-    """Each title has a number that the other lacks, as with model-4 and model-5."""
-    ours, theirs = (set(_FIGURE.findall(_TAG.sub("", pull.title))) for pull in (a, b))
-    return bool(ours - theirs and theirs - ours)
+def figures(title: str) -> list[str]:
+    """Return the numbers and versions in a title, other than citations."""
+    return [_without_zeros(figure) for figure in _FIGURE.findall(_TAG.sub("", title))]
 
 
-def fill_one_pattern(a: PullRequest, b: PullRequest) -> bool:
-    """The titles are the same but for a subject, which the other pull request never names."""
-    ours, theirs = analyze(a.title), analyze(b.title)
-    start = _common(ours, theirs)
-    end = _common(ours[start:][::-1], theirs[start:][::-1])
-    own, other = ours[start : len(ours) - end], theirs[start : len(theirs) - end]
-    # Titles that differ only in their first word differ in a verb: "Fix", "Correct".
-    if not (start and own and other and max(len(own), len(other)) <= min(start + end, 3)):
-        return False
-    return _never_names(b, own, other) and _never_names(a, other, own)
-
-
-def _never_names(pull: PullRequest, subject: list[str], own_subject: list[str]) -> bool:
-    def vocabulary(text: str) -> set[str]:
-        return {term for name in IDENTIFIER.findall(text) for term in words(name)}
-
-    telling = vocabulary(" ".join(subject)) - vocabulary(" ".join(own_subject))
-    return bool(telling) and telling.isdisjoint(vocabulary(f"{pull.title} {(pull.body or '')[:2000]}"))
-
-
-def _common(ours: list[str], theirs: list[str]) -> int:
-    return next(
-        (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs))
+def are_opposite(ours: set[str], theirs: set[str]) -> bool:
+    """Return whether one set of terms holds a word such as "enable", and the other its opposite."""
+    return any(
+        (ours & one and theirs & other) or (ours & other and theirs & one) for one, other in _OPPOSITES
     )
+
+
+def _without_zeros(version: str) -> str:
+    return version.removesuffix(".0").removesuffix(".0")

@@ -1,14 +1,33 @@
-"""The numbers that the model weighs, by the names that `weights.json` gives them."""
+"""How alike the query is to each candidate: a weighted sum that is quick enough for all of them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from indexer.analysis.bags import Floats
 from indexer.analysis.fields import FIELD
 from indexer.ranking.evidence import Evidence
+from indexer.ranking.trees import Table
 
 
-def ranking_features(evidence: Evidence) -> dict[str, Floats]:
-    """Each is 0 when the two share nothing in its field, and grows with what they share."""
+class Likeness(NamedTuple):
+    """Arrays of [candidate]. `content` leaves out when each was opened, and for which branch."""
+
+    total: Floats
+    content: Floats
+
+
+def measure_likeness(evidence: Evidence, weights: Table) -> Likeness:
+    """Weigh each candidate by the column for the kind of record that both sides have."""
+    features = likeness_features(evidence)
+    terms = np.array([weights[name] for name in features])[:, evidence.levels] * list(features.values())
+    return Likeness(
+        terms.sum(axis=0), terms[[not name.startswith(("time", "base")) for name in features]].sum(axis=0)
+    )
+
+
+def likeness_features(evidence: Evidence) -> dict[str, Floats]:
+    """Return the features by name. Each is 0 when the two share nothing in its field."""
     cosine, root, rarest = evidence.cosines.T, np.sqrt(evidence.cosines.T), evidence.rarest.T
     return {
         "words: log cosine": _log(cosine[FIELD["words"]]),
@@ -36,16 +55,5 @@ def ranking_features(evidence: Evidence) -> dict[str, Floats]:
 
 
 def _log(cosines: Floats) -> Floats:
-    """From 0 to 1, like the cosine itself."""
+    """The result runs from 0 to 1, like the cosine itself."""
     return np.log1p(50 * cosines) / 3.932
-
-
-def confidence_features(evidence: Evidence, scores: Floats) -> dict[str, Floats]:
-    """The order needs only to compare candidates. A verdict needs to know how good the best one is."""
-    return {
-        "score": scores,
-        "code: cosine": evidence.cosine("code"),
-        "removed: cosine": evidence.cosine("removed"),
-        "undoes: cosine of our removed lines with their added": evidence.crossed[:, FIELD["added"]],
-        "constant": np.ones(len(scores)),
-    }

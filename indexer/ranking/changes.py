@@ -1,0 +1,140 @@
+"""Reduces a pull request to its own change: without routine files, or commits that another carries."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from msgspec import structs
+
+from indexer.analysis.analyzer import analyze, tokenize
+from indexer.analysis.diffs import FileChange
+from indexer.analysis.fields import words
+from indexer.analysis.parts import sentences, written_changes
+from indexer.analysis.paths import is_source
+from indexer.model import PullRequest
+from indexer.ranking import wording
+from indexer.ranking.query import term_frequencies
+from indexer.stores.protocol import History
+
+Line = tuple[str, str]  # a path, and the text of a line in that file
+
+_TOKEN = re.compile(r"\w+(?:\.\d+)*|[<>=!&|+*/-]+")
+_WORD = re.compile(r"\w")
+
+
+@dataclass(frozen=True)
+class Change:
+    """This is one side of a pair. `routine` files change with everything, as a list of rules does."""
+
+    pull: PullRequest
+    repo: str
+    paths: Collection[str]
+    files: list[FileChange]
+    routine: Collection[str]
+
+    @cached_property
+    def citations(self) -> wording.Citations:
+        return wording.citations(self.pull, self.repo)
+
+    @cached_property
+    def bump(self) -> wording.Bump | None:
+        return wording.bump(self.pull.title)
+
+    @cached_property
+    def title_terms(self) -> list[str]:
+        return analyze(self.pull.title)
+
+    @cached_property
+    def title_words(self) -> set[str]:
+        return {word for token in tokenize(self.pull.title) for word in words(token)}
+
+    @cached_property
+    def sentences(self) -> set[str]:
+        return set(sentences(self.pull.body or ""))
+
+    @cached_property
+    def core_paths(self) -> set[str]:
+        """These are the files that it is about. Tests and routine files count only if there is no other."""
+        source = set(filter(is_source, self.paths))
+        return source.difference(self.routine) or source or set(self.paths)
+
+    @cached_property
+    def core(self) -> list[FileChange]:
+        return [file for file in self.files if file.path in self.core_paths] or self.files
+
+    @cached_property
+    def added(self) -> set[Line]:
+        return {(file.path, line) for file in self.core for line in file.added if _WORD.search(line)}
+
+    @cached_property
+    def removed(self) -> set[Line]:
+        return {(file.path, line) for file in self.core for line in file.removed if _WORD.search(line)}
+
+    @cached_property
+    def patch(self) -> set[tuple[str, str, str]]:
+        """This is every changed line, tests included, with its path and sign but not its number."""
+        return {
+            (file.path, sign, line)
+            for file in self.files
+            for sign, lines in (("+", file.added), ("-", file.removed))
+            for line in lines
+        }
+
+    @cached_property
+    def net_tokens(self) -> tuple[set[str], set[str]]:
+        """These are the tokens that its core gains and loses, however the lines around them differ."""
+        new = Counter(_TOKEN.findall(" ".join([line for file in self.core for line in file.added])))
+        old = Counter(_TOKEN.findall(" ".join([line for file in self.core for line in file.removed])))
+        return set(new - old), set(old - new)
+
+    def undoes(self, other: "Change") -> bool:
+        """Return whether it says that it reverts the other, or its diff is the other's backwards."""
+        if (
+            wording.reverts(self.pull, other.pull)
+            or self.citations.numbers.get(other.pull.number) == "reverts"
+        ):
+            return True
+        return self.added != self.removed and (self.added, self.removed) == (other.removed, other.added)
+
+    def without(self, other: "Change") -> "Change":
+        """Take out what came with the commits that both carry: the lines and the text that both have."""
+        files = [
+            file._replace(
+                added=[line for line in file.added if (file.path, "+", line) not in other.patch],
+                removed=[line for line in file.removed if (file.path, "-", line) not in other.patch],
+            )
+            for file in self.files
+        ]
+        spent = {file.path for file in files if not (file.added or file.removed)}
+        text = sentences(f"{self.pull.title}\n{self.pull.body or ''}")
+        title, *body = [
+            line for line in text if line not in other.sentences and line != other.pull.title
+        ] or [""]
+        return replace(
+            self,
+            pull=structs.replace(self.pull, title=title, body="\n".join(body)),
+            paths=[path for path in self.paths if path not in spent],
+            files=[file for file in files if file.path not in spent],
+        )
+
+
+def read_changes(history: History, pulls: Collection[PullRequest]) -> list[Change]:
+    """Return the change of each pull request, in order."""
+    written = [written_changes(pull) for pull in pulls]
+    routine = _routine_files(history, {path for paths, _ in written for path in paths})
+    return [Change(pull, history.repo, *own, routine) for pull, own in zip(pulls, written, strict=True)]
+
+
+def _routine_files(history: History, paths: Iterable[str]) -> set[str]:
+    """Many pull requests change such a file, and hardly any changes it alone."""
+    often = max(20, history.size // 300)
+    common = {
+        path: count for path, count in term_frequencies(history, "files", paths).items() if count >= often
+    }
+    return {
+        path
+        for path, alone in term_frequencies(history, "sole_file", common).items()
+        if 40 * alone < common[path]
+    }

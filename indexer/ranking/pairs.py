@@ -1,0 +1,77 @@
+"""Sets the query beside each shortlisted candidate, as the first and the second of a pair."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from indexer.ranking.changes import Change, read_changes
+from indexer.ranking.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`ours` is the query, and `theirs` is the candidate in one `row` of the evidence."""
+
+    row: int
+    ours: Change
+    theirs: Change
+    others: Sequence[Change]  # the whole shortlist
+
+    @cached_property
+    def asked_second(self) -> bool:
+        """Work that is not yet submitted comes after everything."""
+        return not 0 < self.ours.pull.number < self.theirs.pull.number
+
+    @property
+    def first(self) -> Change:
+        return self.theirs if self.asked_second else self.ours
+
+    @property
+    def second(self) -> Change:
+        return self.ours if self.asked_second else self.theirs
+
+    @cached_property
+    def shared_commits(self) -> set[str]:
+        return set(self.ours.pull.commit_fingerprints or ()).intersection(
+            self.theirs.pull.commit_fingerprints or ()
+        )
+
+    @cached_property
+    def own_changes(self) -> tuple[Change, Change]:
+        """These are the first and the second without the commits that both carry, unless that is all."""
+        first, second = self.first, self.second
+        if not self.shared_commits or self.same_patch:
+            return first, second
+        return first.without(second), second.without(first)
+
+    @cached_property
+    def same_patch(self) -> bool:
+        return bool(self.ours.patch) and self.ours.patch == self.theirs.patch
+
+    def revert_of(self, change: Change) -> Change | None:
+        """Return a merged pull request on the shortlist that undid a merged one."""
+        number = change.pull.number
+        for other in self.others if change.pull.state == "merged" else ():
+            if other.pull.number > number and other.pull.state == "merged" and other.undoes(change):
+                return other
+        return None
+
+    def had_ended(self, change: Change) -> bool:
+        """Return whether it was closed or merged when the second was opened."""
+        ended, opened = change.pull.merged_at or change.pull.closed_at, self.second.pull.created_at
+        if ended and opened:
+            return ended < opened
+        return not (self.second.pull.number or change.pull.is_open)
+
+    def was_merged(self, change: Change) -> bool:
+        """Return whether it was merged when the second was opened."""
+        return change.pull.state == "merged" and self.had_ended(change)
+
+
+def read_pairs(evidence: Evidence, rows: Sequence[int]) -> tuple[Change, list[Pair]]:
+    """Return the query's change, and a pair for each row whose record is still there."""
+    query, numbers = evidence.query, evidence.numbers.tolist()
+    pulls = query.history.pulls([numbers[row] for row in rows], diffs=bool(query.pull.diff)) if rows else {}
+    rows = [row for row in rows if numbers[row] in pulls]
+    ours, *others = read_changes(query.history, [query.written, *(pulls[numbers[row]] for row in rows)])
+    return ours, [Pair(row, ours, theirs, others) for row, theirs in zip(rows, others, strict=True)]

@@ -1,0 +1,237 @@
+"""Measures what the trees read: how alike two pull requests are, and how they stand to each other."""
+
+from collections.abc import Sequence, Set
+from math import log, log1p
+
+import numpy as np
+
+from indexer.analysis.bags import term_keys
+from indexer.analysis.fields import CONTENT_FIELDS, FIELD
+from indexer.analysis.paths import is_source
+from indexer.ranking import wording
+from indexer.ranking.changes import Change
+from indexer.ranking.evidence import Evidence
+from indexer.ranking.likeness import Likeness
+from indexer.ranking.pairs import Pair
+from indexer.ranking.query import term_frequencies
+
+Features = dict[str, float]
+
+UNKNOWN = -1.0
+
+_TRUNKS = {"main", "master", "trunk"}
+_FIELD_FEATURES = [
+    f"{field}: {measure}"
+    for measure in ("cosine", "rarest shared", "rare shared", "share of the first", "share of the second")
+    for field in CONTENT_FIELDS
+]
+
+
+def relation_features(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[Features]:
+    """Return the features of each pair, by name."""
+    history = evidence.query.history
+    titles = {word for pair in pairs for change in pair.own_changes for word in change.title_words}
+    # 1 for a word that nobody else uses and 0 for one that everybody does, in a history of any size.
+    rarity = {
+        word: 1 - log(max(count - 1, 1)) / log(max(history.size, 50))
+        for word, count in term_frequencies(history, "words", titles).items()
+    }
+    return [
+        standing
+        | _fields(evidence, pair)
+        | _circumstances(evidence, pair)
+        | _citations(pair)
+        | _wording(*pair.own_changes)
+        | _subjects(evidence, pair, rarity)
+        | _files(*pair.own_changes)
+        | _lines(*pair.own_changes)
+        for pair, standing in zip(pairs, _standings(evidence, likeness, pairs), strict=True)
+    ]
+
+
+def other_base(pair: Pair) -> bool | None:
+    """Return whether they were sent to different branches, or None when that is not known."""
+    bases = {pair.ours.pull.base, pair.theirs.pull.base}
+    return len(bases) > 1 and not bases <= _TRUNKS if all(bases) else None
+
+
+def _standings(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[Features]:
+    """A duplicate stands out from the other candidates, and one of a series does not."""
+    others = evidence.numbers != evidence.query.pull.number
+    # Where few share anything with the query, the rest of the history counts as rivals that share nothing.
+    rivals, contents = (
+        sorted(values[others].clip(0).tolist(), reverse=True) + [0] * 100 for values in likeness
+    )
+    best_stranger = likeness.total[others & (evidence.same_author == 0)].max(initial=0)
+    namesakes = others & (evidence.cosine("title") > 0.9)
+    counts = {
+        "same title: candidates": int(namesakes.sum()),
+        "same title: had ended": int((evidence.days_ended[namesakes] > 0).sum()),
+    }
+    return [
+        {
+            "likeness": (own := float(likeness.total[pair.row])),
+            "lead over the best other": own - rivals[own >= rivals[0]],
+            "lead over the best stranger": own - best_stranger,
+            "lead over the third": own - rivals[2],
+            "lead over the tenth": own - rivals[9],
+            "lead over the fortieth": own - rivals[39],
+            "lead over the hundredth": own - rivals[99],
+            "content": likeness.content[pair.row],
+            "content: lead over the fifth": likeness.content[pair.row] - contents[4],
+            **counts,
+        }
+        for pair in pairs
+    ]
+
+
+def _fields(evidence: Evidence, pair: Pair) -> Features:
+    ours, theirs = evidence.shares
+    first, second = (theirs, ours) if pair.asked_second else (ours, theirs)
+    measures = (evidence.cosines, evidence.rarest, evidence.mass, first, second)
+    values = [value for measure in measures for value in measure[pair.row, : len(CONTENT_FIELDS)].tolist()]
+    return dict(zip(_FIELD_FEATURES, values, strict=True))
+
+
+def _circumstances(evidence: Evidence, pair: Pair) -> Features:
+    first, second, row = pair.first.pull, pair.second.pull, pair.row
+    dated = second.number and first.created_at and second.created_at
+    elsewhere, merged = other_base(pair), pair.was_merged(pair.first)
+    return {
+        "level": evidence.levels[row],
+        "submitted": bool(second.number),
+        "numbers between": log1p(evidence.distance[row]) if second.number else UNKNOWN,
+        "hours between": log1p(24 * evidence.days_apart[row]) if dated else UNKNOWN,
+        "hours since the first ended": log1p(24 * evidence.days_ended[row]) if dated else UNKNOWN,
+        "first was merged": merged,
+        "first was closed": pair.had_ended(pair.first) and not merged,
+        "same author": evidence.same_author[row],
+        "bots": sum((pull.author or "").endswith("[bot]") for pull in (first, second)),
+        "other base": UNKNOWN if elsewhere is None else elsewhere,
+        "same head": bool(first.head) and first.head == second.head,
+        "empty": (first.files == ()) + (second.files == ()),
+        "same patch": pair.same_patch,
+        "shared commits": len(pair.shared_commits),
+        "commits of the first alone": len({*(first.commit_fingerprints or ())} - pair.shared_commits)
+        if pair.shared_commits
+        else UNKNOWN,
+    }
+
+
+def _citations(pair: Pair) -> Features:
+    first, second = (change.citations for change in pair.own_changes)
+    issues, either = first.closes & second.closes, first.closes | second.closes
+    closing = [other for other in pair.others if issues and issues & other.citations.closes]
+    return {
+        "second names the first": pair.first.pull.number in pair.second.citations.numbers,
+        "both close": len(issues) / len(either) if first.closes and second.closes else UNKNOWN,
+        "sides that close an issue": bool(first.closes) + bool(second.closes),
+        # An umbrella issue is closed by one merged pull request after another.
+        "merged ones that close it": sum(map(pair.was_merged, closing)),
+        "one closes what the other names": any(
+            f"#{number}" in one.closes
+            for one, other in ((first, second), (second, first))
+            for number in other.numbers
+        ),
+    }
+
+
+def _wording(first: Change, second: Change) -> Features:
+    a, b = first.title_terms, second.title_terms
+    start = _common_start(a, b)
+    pattern = start + _common_start(a[start:][::-1], b[start:][::-1])
+    only_first, only_second = first.title_words - second.title_words, second.title_words - first.title_words
+    these, those = wording.figures(first.pull.title), wording.figures(second.pull.title)
+    copied = sum(map(len, first.sentences & second.sentences))
+    lengths = [sum(map(len, change.sentences)) for change in (first, second)]
+    return {
+        "title: shorter": min(len(a), len(b)),
+        "title: words of one pattern": pattern,
+        "title: smaller slot": min(len(a), len(b)) - pattern,
+        "title: larger slot": max(len(a), len(b)) - pattern,
+        "title: swapped words": min(len(only_first), len(only_second)),
+        "title: opposite": wording.are_opposite(only_first, only_second),
+        "title: sides with figures": bool(these) + bool(those),
+        "title: swapped figures": min(len({*these} - {*those}), len({*those} - {*these})),
+        "title: same last figure": these[-1] == those[-1] if these and those else UNKNOWN,
+        "bumps": bool(first.bump) + bool(second.bump),
+        "same bump": first.bump == second.bump if first.bump and second.bump else UNKNOWN,
+        "backports": wording.is_backport(first.pull) + wording.is_backport(second.pull),
+        "one is a revert": wording.is_revert(first.pull) != wording.is_revert(second.pull),
+        "description: shorter": log1p(min(lengths)),
+        "description: copied": copied / (max(lengths) or 1),
+    } | {
+        f"sort: {sort}": bool(words & first.title_words) + bool(words & second.title_words)
+        for sort, words in wording.SORTS.items()
+    }
+
+
+def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> Features:
+    """These say how much of each title's rare words the other pull request holds anywhere."""
+    first, second = pair.own_changes
+    holders = (None, pair.row) if pair.asked_second else (pair.row, None)
+    rarest, shares = [], []
+    for words, holder in zip((list(first.title_words), list(second.title_words)), holders, strict=True):
+        held = evidence.holds(holder, np.array(term_keys(FIELD["words"], words)))
+        absent = [rarity[word] for word, found in zip(words, held, strict=True) if not found]
+        rarest.append(max(absent, default=0))
+        shares.append(sum(value**2 for value in absent) / (sum(rarity[word] ** 2 for word in words) or 1))
+    shared = [rarity[word] for word in first.title_words & second.title_words]
+    return {
+        "subject: rarest missing of the first": rarest[0],
+        "subject: rarest missing of the second": rarest[1],
+        "subject: rarest missing of both": min(rarest),
+        "subject: missing of the first": shares[0],
+        "subject: missing of the second": shares[1],
+        "subject: least missing": min(shares),
+        "subject: most missing": max(shares),
+        "subject: rarest shared": max(shared, default=0),
+        "subject: rare shared": sum(value**2 for value in shared),
+    }
+
+
+def _files(first: Change, second: Change) -> Features:
+    known = first.paths and second.paths
+    without_source = sum(not any(map(is_source, change.paths)) for change in (first, second))
+    return _overlap("core files", first.core_paths, second.core_paths) | {
+        "core files: first": len(first.core_paths) if known else UNKNOWN,
+        "core files: second": len(second.core_paths) if known else UNKNOWN,
+        "sides without source": without_source if known else UNKNOWN,
+    }
+
+
+def _lines(first: Change, second: Change) -> Features:
+    if not (first.files and second.files):
+        first = second = Change(first.pull, first.repo, (), [], ())
+    (first_gains, first_loses), (second_gains, second_loses) = first.net_tokens, second.net_tokens
+    sizes = [log1p(len(change.added) + len(change.removed)) for change in (first, second)]
+    hunks = [{(file.path, line) for file in side.core for line, _ in file.hunks} for side in (first, second)]
+    return {
+        "size: first": sizes[0],
+        "size: second": sizes[1],
+        "size: ratio": sizes[1] - sizes[0],
+        **_overlap("patch", first.patch, second.patch),
+        **_overlap("core added", first.added, second.added),
+        **_overlap("core removed", first.removed, second.removed),
+        **_overlap("second removes what the first added", first.added, second.removed),
+        **_overlap("second adds what the first removed", first.removed, second.added),
+        **_overlap("tokens gained", first_gains, second_gains),
+        **_overlap("tokens lost", first_loses, second_loses),
+        **_overlap("second loses what the first gained", first_gains, second_loses),
+        **_overlap("hunks", *hunks),
+    }
+
+
+def _overlap(name: str, first: Set[object], second: Set[object]) -> Features:
+    """These are containment both ways, and the shared part of the union."""
+    shared = len(first & second)
+    wholes = {"the first": len(first), "the second": len(second), "either": len(first) + len(second) - shared}
+    return {
+        f"{name}: of {side}": shared / size if first and second else UNKNOWN for side, size in wholes.items()
+    }
+
+
+def _common_start(ours: list[str], theirs: list[str]) -> int:
+    return next(
+        (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs))
+    )

@@ -1,0 +1,91 @@
+"""The fitted model, as plain data. `python -m benchmarks.fit` writes `trees.json`."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from indexer.analysis.bags import Floats, Ints
+
+FILE = Path(__file__).with_name("trees.json")
+
+# What a pair is when it is not the same work.
+OTHERWISE = ("resubmit", "backport", "builds", "series", "unrelated")
+# Each tree adds to one of these sums. The last two say which side of a duplicate does more.
+OUTPUTS = ("same", *OTHERWISE, "first is wider", "second is wider")
+
+# A feature's weight when both sides have only text, when they have files too, and when they have diffs.
+Table = dict[str, tuple[float, float, float]]
+
+
+class Forest(msgspec.Struct, frozen=True, dict=True):
+    """Boosted trees, as little-endian arrays with an entry for each node.
+
+    A row goes from a node to `left`, or to the node after that when its `feature` is above `threshold`.
+    A leaf leads to itself, and holds its `value`.
+    """
+
+    features: list[str]
+    depth: int
+    roots: list[list[int]]  # for each of OUTPUTS
+    left: bytes
+    feature: bytes
+    threshold: bytes
+    value: bytes
+
+    def sums(self, rows: Sequence[Mapping[str, float]]) -> Floats:
+        """Return the sums as [row, one of OUTPUTS]."""
+        roots, bounds, left, feature, threshold, value = self._arrays
+        values = np.array([[row[name] for name in self.features] for row in rows], np.float32)
+        starts = np.arange(len(rows))[:, None] * len(self.features)
+        nodes = np.tile(roots, (len(rows), 1))
+        for _ in range(self.depth):
+            nodes = left.take(nodes) + (values.take(starts + feature.take(nodes)) > threshold.take(nodes))
+        sums: Floats = np.add.reduceat(value.take(nodes), bounds, axis=1, dtype=np.float64)
+        return sums
+
+    @cached_property
+    def _arrays(self) -> tuple[Ints, Ints, Ints, Ints, Floats, Floats]:
+        return (
+            np.concatenate(self.roots),
+            np.cumsum([0, *map(len, self.roots[:-1])]),
+            np.frombuffer(self.left, "<u2").astype(np.intp),
+            np.frombuffer(self.feature, "u1").astype(np.intp),
+            np.frombuffer(self.threshold, "<f4"),
+            np.frombuffer(self.value, "<f4"),
+        )
+
+
+class Estimate(NamedTuple):
+    """The probability that a pair is the same work, of each relation, and that each side does more."""
+
+    same: float
+    otherwise: dict[str, float]
+    first_is_wider: float
+    second_is_wider: float
+
+
+class Model(msgspec.Struct, frozen=True):
+    """Linear weights say how alike two pull requests are, and trees say how the most alike relate."""
+
+    likeness: Table
+    forest: Forest
+    slope: float  # the trees start from this much of the likeness
+
+    def estimates(self, rows: Sequence[Mapping[str, float]]) -> list[Estimate]:
+        """Return an estimate for each row of `relation_features`."""
+        sums = self.forest.sums(rows)
+        sums[:, 0] += [self.slope * row["likeness"] for row in rows]
+        odds = np.exp(sums)
+        same, first, second = (odds / (1 + odds))[:, [0, -2, -1]].T
+        others = odds[:, 1:-2] * ((1 - same) / odds[:, 1:-2].sum(axis=1))[:, None]
+        named = [dict(zip(OTHERWISE, row, strict=True)) for row in others.tolist()]
+        return list(map(Estimate, same.tolist(), named, first.tolist(), second.tolist()))
+
+
+@cache
+def shipped() -> Model:
+    return msgspec.json.decode(FILE.read_bytes(), type=Model)
