@@ -36,9 +36,12 @@ class Corpus(NamedTuple):
     project: str
     text: bool
     clone: bool
+    beyond_text: bool = False  # whether it also holds the clone's pull requests that have no real text
 
     @property
     def source(self) -> str:
+        if self.beyond_text:
+            return "all"
         return "both" if self.text and self.clone else "text" if self.text else "clone"
 
     @property
@@ -51,9 +54,10 @@ class Corpus(NamedTuple):
         return read_pairs(path) if path.exists() else []
 
     def pulls(self) -> list[PullRequest]:
-        pulls = {pull.number: pull for pull in clone_pulls(self.project)} if self.clone else {}
+        commits = {pull.number: pull for pull in clone_pulls(self.project)} if self.clone else {}
+        pulls = dict(commits) if self.beyond_text or not self.text else {}
         for pull in text_pulls(self.project) if self.text else ():
-            pulls[pull.number] = combine(pull, pulls.get(pull.number, pull))
+            pulls[pull.number] = combine(pull, commits.get(pull.number, pull))
         return sorted(pulls.values(), key=lambda pull: pull.number)
 
     def history(self, kind: str = "") -> History:
@@ -71,7 +75,11 @@ SETS = {
 _OTHER_KINDS = [Corpus(name, False, True) for name in ("python-sdk", "click", "scoop", "gitignore", "tldr")]
 CORPORA = [*(corpus for corpora in SETS.values() for corpus in corpora), *_OTHER_KINDS]
 # The history that each project's labels were drawn from.
-LABELLED = {corpus.project: corpus for corpus in CORPORA if corpus != Corpus("symfony", True, False)}
+LABELLED = {
+    corpus.project: corpus._replace(beyond_text=corpus.text and corpus.clone)
+    for corpus in CORPORA
+    if corpus != Corpus("symfony", True, False)
+}
 
 
 def thinned(pull: PullRequest, kind: str) -> PullRequest:

@@ -28,6 +28,7 @@ KEPT_BACK = ("fresh", "flagged", "covered")
 COPIES = 60  # from each project
 
 _ALL = MAX_NUMBER + 1
+_BYSTANDER = Label(0, 0, "unrelated", "", 1, "bystander")
 _STRANGER = "someone new"
 
 
@@ -88,19 +89,19 @@ def copied_examples(project: str, weights: Table) -> Iterator[Example]:
 
 
 def made_up_examples(weights: Table) -> Iterator[Example]:
-    """Yield each made-up pair by number, and either reversed or not yet submitted."""
+    """Yield each made-up pair in two ways, and what else reaches the shortlist as unrelated."""
     rng = random.Random(0)
-    for case, history, kind, first, second, name in staged("made-up", varied=True):
+    for case, history, kind, first, second, name, own in staged("made-up", varied=True):
         questions = [("number", history, second, first), ("reversed", history, first, second)]
         if kind != "files" and rng.random() < 0.5:
-            draft = _branch(second, rng) if kind == "diffs" else _draft(second, rng)
-            query = "branch" if kind == "diffs" else "text"
+            query, draft = (
+                ("branch", _branch(second, rng)) if kind == "diffs" else ("text", _draft(second, rng))
+            )
             questions[1] = (query, Recounted(history, second, -1), replace(draft, body=second.body), first)
-        label = Label(case, 0, name, "", 1, "made up")
         for query, seen, pull, other in questions:
-            for features in _ask(
-                seen, pull, _ALL if pull.number else second.number, [other.number], weights
-            ).values():
+            found = _ask(seen, pull, _ALL if pull.number else second.number, [other.number], weights, own)
+            for number, features in found.items():
+                label = Label(case, 0, name, "", 1, "made up") if number in own else _BYSTANDER
                 yield Example(
                     "", query, kind, label if pull.number else _anonymous(label, features), features
                 )
@@ -124,17 +125,20 @@ def _questions(corpus: Corpus, later: int, labels: dict[int, Label], rng: random
 
 
 def _ask(
-    history, pull: PullRequest, before: int, wanted: Collection[int], weights: Table
+    history: History,
+    pull: PullRequest,
+    before: int,
+    wanted: Collection[int],
+    weights: Table,
+    own: Collection[int] = (),
 ) -> dict[int, np.void]:
+    """Return the features of the wanted numbers. Given `own`, add two from the shortlist that are not in it."""
     evidence = gather(history, pull, before, also=wanted)
     likeness, numbers = measure_likeness(evidence, weights), evidence.numbers.tolist()
-    rows = [
-        *shortlist(evidence, likeness)[:12],
-        *(row for row, number in enumerate(numbers) if number in wanted),
-    ]
-    pairs = [
-        pair for pair in read_pairs(evidence, list(dict.fromkeys(rows)))[1] if numbers[pair.row] in wanted
-    ]
+    rows = shortlist(evidence, likeness)[:12]
+    wanted = [*wanted, *[numbers[row] for row in rows if own and numbers[row] not in own][:2]]
+    rows += [row for row, number in enumerate(numbers) if number in wanted and row not in rows]
+    pairs = [pair for pair in read_pairs(evidence, rows)[1] if numbers[pair.row] in wanted]
     features = relation_features(evidence, likeness, pairs) if pairs else []
     return {numbers[pair.row]: _row(some) for pair, some in zip(pairs, features, strict=True)}
 

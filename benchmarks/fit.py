@@ -1,6 +1,6 @@
 """Refits the shipped model: python -m benchmarks.fit [--held-out]
 
-With --held-out it fits instead a model for each project from the other projects, for the measurements.
+With --held-out it also fits a model for each project from the other projects, for the measurements.
 """
 
 import sys
@@ -51,4 +51,4 @@ def _path(project: str) -> Path:
 
 
 if __name__ == "__main__":
-    main(list(LABELLED) if sys.argv[1:] == ["--held-out"] else [""])
+    main(["", *LABELLED] if sys.argv[1:] == ["--held-out"] else [""])

@@ -20,7 +20,16 @@ DEPTH, ROUNDS = 7, 1000
 # These may count against a candidate. More of any other feature never does.
 _SIGNED = ("time:", "base:", "constant")
 # More of the first kind never makes a duplicate less likely, and more of the second never makes it more so.
-_RISING = ("likeness", "same patch", "both close", "title: cosine", "words: cosine", "patch: of either")
+_RISING = (
+    "likeness",
+    "content",
+    "lead over the best",
+    "same patch",
+    "both close",
+    "title: cosine",
+    "words: cosine",
+    "patch: of either",
+)
 _FALLING = ("title: opposite", "subject: least missing", "merged ones that close it", "one is a revert")
 _TREES = {
     "learning_rate": 0.06,
@@ -146,6 +155,8 @@ def fit_model(likeness: Table, examples: Sequence[Example]) -> Model:
 
 def weight(example: Example) -> float:
     """A label is seen many times over, and counts most as it was drawn."""
+    if example.label.draw == "bystander":
+        return 0.7
     if example.label.draw == "made up":
         return 3.0 if example.label.label == "same" and example.kind == "text" else 1.5
     as_drawn = example.kind == "diffs" or example.project == "bitcoin"

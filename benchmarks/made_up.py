@@ -22,6 +22,7 @@ from indexer.stores.protocol import History
 _BACKGROUNDS = {
     "bitcoin": 20_000,
     "ruff": 15_000,
+    "tldr": 20_000,
     "scoop": 3000,
     "python-sdk": 2000,
     "ripgrep": 600,
@@ -29,6 +30,7 @@ _BACKGROUNDS = {
     "bips": 30,
 }
 _KINDS = ("diffs", "files", "text")
+_CROWD = 25  # pull requests of other pairs, which half of the pairs follow
 _FIRST_NUMBER = 900_001
 _START = datetime(2026, 9, 1, tzinfo=UTC)
 
@@ -40,6 +42,7 @@ class Staged(NamedTuple):
     first: PullRequest
     second: PullRequest
     label: str
+    numbers: set[int]  # of the pair and its context; anything else in the history is unrelated to it
 
 
 class _Scene(NamedTuple):
@@ -54,16 +57,9 @@ def staged(name: str, *, varied: bool = False) -> Iterator[Staged]:
 
     With `varied`, also yield variations of it whose labels follow from the rubric.
     """
-    rng = random.Random(0)
+    rng, lines = random.Random(0), (FOLDER / f"{name}.jsonl").read_text().splitlines()
     with TemporaryDirectory() as folder, Index(Path(folder)) as index:
-        starts = {}
-        for project, size in _BACKGROUNDS.items():
-            pulls = LABELLED[project].pulls()[-size:]
-            index.add(
-                f"under/{project}", (thinned(pull, "files" if size > 5000 else "diffs") for pull in pulls)
-            )
-            starts[f"under/{project}"] = (_FIRST_NUMBER, pulls[-1].number + 1)
-        lines = (FOLDER / f"{name}.jsonl").read_text().splitlines()
+        starts = dict(_backgrounds(index))
         for case, line in enumerate(lines):
             kinds = _KINDS[: _KINDS.index(json.loads(line)["needs"]) + 1]
             plans: list[tuple[str, Callable]] = [(kind, lambda scene, rng: scene) for kind in kinds]
@@ -73,11 +69,32 @@ def staged(name: str, *, varied: bool = False) -> Iterator[Staged]:
                 plans += [(rng.choice(_KINDS), partial(_with_a_stranger, lines)), ("diffs", _long_ended)]
             for kind, vary in plans:
                 repo = rng.choice(list(starts))
-                if scene := vary(_scene(line, rng.choice(starts[repo]), kind), rng):
-                    index.add(repo, scene.pulls)
-                    first = next(pull for pull in scene.pulls if pull.number == scene.first.number)
-                    yield Staged(case, index.store.history(repo), kind, first, scene.pulls[-1], scene.label)
-                    index.remove(repo, [pull.number for pull in scene.pulls])
+                start = rng.choice([_FIRST_NUMBER, starts[repo]])
+                if scene := vary(_scene(line, start, kind), rng):
+                    others = [other for other in rng.sample(lines, rng.choice([0, _CROWD])) if other != line]
+                    crowd = [
+                        replace(_scene(other, 1, kind).first, number=start - place)
+                        for place, other in enumerate(others, 1)
+                    ]
+                    own = {pull.number: pull for pull in scene.pulls}
+                    index.add(repo, [*crowd, *scene.pulls])
+                    history = index.store.history(repo)
+                    yield Staged(
+                        case, history, kind, own[scene.first.number], scene.pulls[-1], scene.label, set(own)
+                    )
+                    index.remove(repo, [*own, *(pull.number for pull in crowd)])
+
+
+def _backgrounds(index: Index) -> Iterator[tuple[str, int]]:
+    """Index each background, and yield its name and a free number that follows it."""
+    for project, size in _BACKGROUNDS.items():
+        pulls = [
+            thinned(pull, "files" if size > 5000 else "diffs") for pull in LABELLED[project].pulls()[-size:]
+        ]
+        if project == "tldr":  # written backwards, it stands for a history in another language
+            pulls = [replace(pull, title=pull.title[::-1], body=pull.body[::-1]) for pull in pulls]
+        index.add(f"under/{project}", pulls)
+        yield f"under/{project}", pulls[-1].number + _CROWD + 1
 
 
 def _titles_alone(scene: _Scene, rng: random.Random) -> _Scene | None:
@@ -101,7 +118,8 @@ def _sent_again(scene: _Scene, rng: random.Random) -> _Scene | None:
     )
     reopened = author == first.author and first.closed_at and first.closed_at < opened
     label = "backport" if base != first.base else "resubmit" if reopened else "same"
-    return _Scene(scene.kind, [*scene.pulls[:-1], copy], first, label)
+    again = _Scene(scene.kind, [*scene.pulls[:-1], copy], first, label)
+    return (label == "same" and rng.random() < 0.4 and _flooded(again, rng)) or again
 
 
 def _long_ended(scene: _Scene, rng: random.Random) -> _Scene | None:
@@ -140,7 +158,7 @@ def _flooded(scene: _Scene, rng: random.Random) -> _Scene | None:
         or (scene.label != "same" and rng.random() < 0.5)
     ):
         return None
-    count, span = rng.choice([4, 10, 20, 40, 80]), second.created_at - scene.first.created_at
+    count, span = rng.choice([1, 2, 4, 10, 20, 40, 80]), second.created_at - scene.first.created_at
     copies = [
         replace(
             (second, scene.first)[place % 2],

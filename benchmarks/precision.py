@@ -75,7 +75,7 @@ def table(pairs: list[Scored]) -> None:
 def made_up() -> None:
     """Print how often the shipped model is right on made-up pairs that it was not fitted on."""
     right = defaultdict(list)
-    for _, history, kind, first, second, label in staged("made-up-check"):
+    for _, history, kind, first, second, label, _ in staged("made-up-check"):
         verdicts = {match.number: match.verdict for match in find_full(history, second, 100, MAX_NUMBER)}
         right[kind, label == "same"].append((verdicts.get(first.number) == "likely") == (label == "same"))
     rows = [

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from indexer import PullRequest
 from indexer.ranking.full import _never_rising
 from indexer.ranking.trees import Forest
+from indexer.ranking.wording import citations
 from indexer.sources.files import read_pulls
 from tests.conftest import SHOP
 
@@ -76,9 +77,9 @@ def test_a_stated_fact_overrules_the_model(ask, second, relation, why):
     assert match.score < 0.3
 
 
-def test_a_word_such_as_replace_declares_nothing_by_itself(ask):
+def test_a_word_such_as_replace_declares_nothing_by_itself():
     body = "Replace the shift with a search, as the issue asks and unlike #1001"
-    assert ask(pull(1001, TITLE, FIX), pull(1002, TITLE, FIX, body=body))[1001].verdict == "likely"
+    assert citations(pull(1002, TITLE, body=body), REPO).numbers == {1001: "mentions"}
 
 
 UNDO = {path: sides[::-1] for path, sides in FIX.items()}

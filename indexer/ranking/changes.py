@@ -1,7 +1,6 @@
 """Reduces a pull request to its own change: without routine files, or commits that another carries."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -85,9 +84,9 @@ class Change:
     @cached_property
     def net_tokens(self) -> tuple[set[str], set[str]]:
         """These are the tokens that its core gains and loses, however the lines around them differ."""
-        new = Counter(_TOKEN.findall(" ".join([line for file in self.core for line in file.added])))
-        old = Counter(_TOKEN.findall(" ".join([line for file in self.core for line in file.removed])))
-        return set(new - old), set(old - new)
+        new = set(_TOKEN.findall(" ".join([line for _, line in self.added - self.removed])))
+        old = set(_TOKEN.findall(" ".join([line for _, line in self.removed - self.added])))
+        return new - old, old - new
 
     def undoes(self, other: "Change") -> bool:
         """Return whether it says that it reverts the other, or its diff is the other's backwards."""

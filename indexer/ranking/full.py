@@ -21,13 +21,14 @@ from indexer.stores.protocol import History
 
 CANDIDATES = 150
 
-# The trees read the first few that are at all alike, and up to a larger number of the very alike.
-_ALIKE, _FEW = 5.5, 8
-_VERY_ALIKE, _MANY = 10.0, 100
+# The trees read the first few that are alike, all of a flood, and the old ones that are closest in content.
+_ALIKE, _FEW = 6.5, 6
+_VERY_ALIKE, _MANY = 9.5, 100
+_ALIKE_IN_CONTENT, _OLD = 9.5, 3
 # The log odds of the rest, as a line through what the trees give to the least alike that they read.
 _SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -6.8, -1.3
 # Within a verdict, the order also leans on likeness, which finds the original more often than the odds alone.
-_ODDS_WEIGHT, _SAME_AUTHOR_MERIT = 0.4, -5.0
+_ODDS_WEIGHT, _SAME_AUTHOR_MERIT = 0.2, -4.0
 
 
 class Ranking(NamedTuple):
@@ -57,7 +58,9 @@ def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
     rows = rows[numbers[rows] != evidence.query.pull.number]
     strangers = evidence.same_author[rows] == 0
     few = np.where(strangers, strangers.cumsum(), np.arange(1, len(rows) + 1)) <= _FEW
-    chosen = (few & (total[rows] >= _ALIKE)) | (likeness.content[rows] >= _VERY_ALIKE)
+    chosen = (few & (total[rows] >= _ALIKE)) | (total[rows] >= _VERY_ALIKE)
+    closest = np.argsort(-likeness.content[rows], kind="stable")[:_OLD]
+    chosen[closest] |= likeness.content[rows[closest]] >= _ALIKE_IN_CONTENT
     # One issue can be fixed in other words and other files.
     chosen |= few & (evidence.rarest[rows, FIELD["references"]] > 0.8)
     for number, citation in evidence.query.citations.items():
@@ -134,9 +137,12 @@ def _order(
     odds = np.log(scores.clip(1e-9) / (1 - scores).clip(1e-9))
     merit = likeness + _ODDS_WEIGHT * odds + _SAME_AUTHOR_MERIT * evidence.same_author
     rows = rows[np.lexsort((evidence.numbers[rows], -merit[rows].round(6), scores[rows] < LIKELY))]
-    pooled = rows[~related[rows]]
-    scores[pooled] = _never_rising(scores[pooled].tolist())
-    return rows[np.argsort(-scores[rows], kind="stable")], scores.round(4)
+    # What is known to be no duplicate neither gains a verdict from a neighbour nor costs it one.
+    undecided = rows[~related[rows]]
+    scores[undecided] = _never_rising(scores[undecided].tolist())
+    weak = scores[rows] < POSSIBLE
+    scores[rows[weak]] = _never_rising(scores[rows[weak]].tolist())
+    return np.concatenate([rows[~weak], rows[weak]]), np.floor(scores * 1e4) / 1e4
 
 
 def _never_rising(scores: list[float]) -> list[float]:

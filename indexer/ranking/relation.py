@@ -146,6 +146,7 @@ def _wording(first: Change, second: Change) -> Features:
     lengths = [sum(map(len, change.sentences)) for change in (first, second)]
     return {
         "title: shorter": min(len(a), len(b)),
+        "title: not ASCII": not (first.pull.title.isascii() or second.pull.title.isascii()),
         "title: words of one pattern": pattern,
         "title: smaller slot": min(len(a), len(b)) - pattern,
         "title: larger slot": max(len(a), len(b)) - pattern,
