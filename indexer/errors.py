@@ -14,6 +14,8 @@ class NotIndexedError(PrdupError):
 
 
 class UnknownRepositoryError(NotIndexedError):
+    """No repository of that name is indexed, or the caller may not see it."""
+
     def __init__(self, repo: str) -> None:
         super().__init__(
             f"{repo} is not indexed. Run `prdup index {repo}`, or `prdup status` to list what is."
@@ -21,6 +23,8 @@ class UnknownRepositoryError(NotIndexedError):
 
 
 class UnknownPullRequestError(NotIndexedError):
+    """The repository is indexed, but has no pull request of that number."""
+
     def __init__(self, repo: str, number: int) -> None:
         super().__init__(
             f"{repo}#{number} is not indexed. Run `prdup index {repo}` to catch up, "
@@ -33,4 +37,4 @@ class StoreError(PrdupError):
 
 
 class SourceError(PrdupError):
-    """GitHub or git refused or failed."""
+    """A forge or git refused or failed."""

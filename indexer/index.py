@@ -1,57 +1,141 @@
 """The Python API."""
 
+import getpass
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from copy import copy
+from datetime import UTC, datetime
 from typing import Self, get_args
 
 import msgspec
 from msgspec import structs
+from platformdirs import user_data_dir
 
-from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError, UnknownRepositoryError
+from indexer.catalog import Catalog
+from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError
+from indexer.forges import Batch, Forge, ReplacedError, connect
+from indexer.interface import Api
+from indexer.metadata import Grant, Metadata, SyncState, mark_name
 from indexer.model import (
     MAX_K,
     MAX_NUMBER,
     Changes,
+    Decision,
     Mark,
     Match,
     Method,
     PullRequest,
     Recall,
+    Record,
+    Repository,
     Scan,
     Status,
-    repo_name,
 )
 from indexer.ranking.evaluation import evaluate
 from indexer.ranking.full import find_full
 from indexer.ranking.groups import scan
 from indexer.ranking.text import find_by_text
 from indexer.ranking.wording import without_numbers
-from indexer.sources.github.state import NOTE, read_state
+from indexer.refs import parse_repo
 from indexer.stores import open_store
-from indexer.stores.marks import MARK_PREFIX, attach_marks, mark_name, read_marks
+from indexer.stores.codec import attach_marks, decisions
 from indexer.stores.protocol import History, Store
 
 METHODS: tuple[Method, ...] = get_args(Method)
-_RENAMED = "renamed:"
+
+_FETCH_PATIENCE = 10  # seconds that a query waits for a rate limit
 
 
-class Index:
+class Index(Api):
     """The pull requests of many repositories. One instance may serve many threads.
 
-    `store` is a directory, the URL of a cluster, or an open store. The default is PRDUP_STORE, or else
-    the user's data directory.
+    Every `repo` is OWNER/NAME, HOST/PATH or a URL. OWNER/NAME means the one indexed repository with that
+    path, or else that path on the default GitHub.
+
+    Args:
+        store: A directory, the URL of a cluster, or an open store. The default is PRDUP_STORE, or else the
+            user's data directory.
     """
 
     def __init__(self, store: str | os.PathLike[str] | Store | None = None) -> None:
-        store = store or os.environ.get("PRDUP_STORE") or _data_directory()
+        store = store or os.environ.get("PRDUP_STORE") or user_data_dir("prdup", appauthor=False)
         self.store = open_store(store) if isinstance(store, str | os.PathLike) else store
+        self.catalog = Catalog(self.store)
+        self._user: str | None = None
+
+    def within(self, grant: Grant) -> Self:
+        """Return this index as a token sees it.
+
+        Args:
+            grant: Only the repositories that it covers exist, and marks are made in its name.
+        """
+        view = copy(self)
+        view.catalog = copy(self.catalog)
+        view.catalog.visible, view._user = grant.covers, grant.name
+        return view
 
     def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
-        """Add or update pull requests. If any is bad, none is stored."""
-        return self.store.add(repo_name(repo), map(_storable, pulls))
+        """Add or update pull requests. If any is bad, none is stored.
+
+        Args:
+            repo: The repository, which is created if it is new.
+            pulls: Each is combined, field by field, with the stored one of its number.
+        """
+        return self.add_to(self.catalog.reserve(parse_repo(repo)), pulls)
+
+    def add_to(self, repo: Repository, pulls: Iterable[PullRequest]) -> Changes:
+        """Do as `add` does, for a writer that must stay with one repository through a rename.
+
+        Args:
+            repo: A repository from `catalog`.
+            pulls: The pull requests to add or update.
+        """
+        changes = self.store.add(repo.pulls, map(_storable, pulls))
+        self.catalog.update(repo, indexed=True)
+        return changes
+
+    def fetch(self, repo: str, number: int, forge: Forge) -> bool:
+        """Read one pull request and its diff from the forge, store it, and say whether there was one.
+
+        Args:
+            repo: An indexed repository.
+            number: The pull request.
+            forge: The repository's forge, from `indexer.forges.connect`.
+        """
+        found = self.catalog.resolve(repo)
+        if not (batch := forge.pull(found, number)):
+            return False
+        self.add_to(self.identify(found, forge, batch), batch.pulls)
+        return True
+
+    def identify(self, repo: Repository, forge: Forge, batch: Batch) -> Repository:
+        """Tie a repository to the one that a forge has just answered for, and return it.
+
+        Args:
+            repo: The repository that was asked for.
+            forge: The forge that answered.
+            batch: Its answer.
+        """
+        if (repo.forge_id, repo.api_url) == (batch.forge_id, forge.api_url):
+            return repo
+        if repo.api_url and not repo.forge_id:
+            # Format 1 kept no id. But a pull request of the same repository keeps its opening date.
+            stored = self.store.snapshot(repo.pulls).pulls([pull.number for pull in batch.pulls])
+            dates = [(stored[p.number], p.created_at) for p in batch.pulls if p.number in stored]
+            agree = [old.created_at == new for old, new in dates if old.updated_at and old.created_at]
+            if agree and not any(agree):
+                raise ReplacedError(repo)
+        return self.catalog.bind(repo.address, forge, batch.forge_id)
 
     def get(self, repo: str, number: int) -> PullRequest:
-        return _pull(self._history(repo), number, diffs=True)
+        """Return a stored pull request, with its diff.
+
+        Args:
+            repo: An indexed repository.
+            number: The pull request.
+        """
+        return _pull(self.history(repo), number, diffs=True).as_pull()
 
     def find(
         self,
@@ -62,114 +146,189 @@ class Index:
         method: Method = "full",
         earlier: bool = False,
         also_in: Sequence[str] = (),
+        fetch: bool = False,
     ) -> list[Match]:
-        """The k pull requests most like an indexed one, or like `PullRequest(title=..., body=...)`."""
+        """Return the pull requests that are most like the query, best first.
+
+        Args:
+            repo: The repository to search.
+            query: A number, or a `PullRequest` with any of `title`, `body`, `files` and `diff`.
+            k: The most matches to return.
+            method: "full" weighs every field and gives verdicts. "tfidf" adds the cosines of the titles
+                and of the descriptions, and "title" and "description" use one of the two.
+            earlier: Whether to search only lower numbers than the query's, in `repo`.
+            also_in: Other repositories to search, such as forks.
+            fetch: Whether to read a number that is not indexed from the forge, if `repo` is synced from one.
+        """
         _check_method(method)
         if not 1 <= k <= MAX_K:
             raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
-        history = self._history(repo)
+        history = self.history(repo)
         if isinstance(query, PullRequest):
             pull = _valid(query)
         else:
+            if fetch and history.repo.api_url and 0 < query <= MAX_NUMBER and not history.pulls([query]):
+                with closing(connect(history.repo, patience=_FETCH_PATIENCE)) as forge:
+                    self.fetch(repo, query, forge)
+                history = self.history(repo)
             pull = _pull(history, query, diffs=method == "full")
         before = pull.number if earlier and pull.number else MAX_NUMBER + 1
         matches = _find(history, pull, method, k, before)
-        if others := sorted(set(map(repo_name, also_in)) - {history.repo}):
+        others = {other.repo.key: other for other in map(self.history, sorted(also_in))}
+        others.pop(history.repo.key, None)
+        if others:
             unnumbered = without_numbers(pull) if method == "full" else structs.replace(pull, number=0)
-            for other in others:
-                matches += _find(self._history(other), unnumbered, method, k, MAX_NUMBER + 1)
+            for other in others.values():
+                matches += _find(other, unnumbered, method, k, MAX_NUMBER + 1)
             matches.sort(key=lambda match: -match.score)
         return matches[:k]
 
     def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
-        """Group the duplicates among open pull requests. `on_progress` is called for each one."""
-        history = self._history(repo)
-        return scan(history, _ticking(self.store.records(history.repo, only_open=True), on_progress))
+        """Group the duplicates among open pull requests.
 
-    def mark(self, repo: str, a: int, b: int, mark: Mark | None) -> None:
-        """Record that two pull requests are duplicates or are distinct. None clears the mark."""
-        if mark not in (*get_args(Mark), None):
+        Args:
+            repo: An indexed repository.
+            on_progress: Called after each open pull request.
+        """
+        history = self.history(repo)
+        return scan(history, _ticking(self.store.records(history.repo.pulls, only_open=True), on_progress))
+
+    def mark(self, repo: str, a: int, b: int, mark: Decision | None) -> None:
+        """Record a decision about two pull requests, with the user's name and the time.
+
+        Args:
+            repo: An indexed repository.
+            a: One of the pull requests.
+            b: The other.
+            mark: "duplicate", "distinct", or None to clear the mark.
+        """
+        if mark not in (*get_args(Decision), None):
             raise InputError(f"A mark is 'duplicate', 'distinct' or None, not {mark!r}.")
         if a == b:
             raise InputError(f"A mark needs two different pull requests, and both are #{a}.")
-        history = self._history(repo)
+        history = self.history(repo)
         if b not in history.marks.get(a, {}):
             for number in (a, b):
                 _pull(history, number, diffs=False)
-        self.store.set_note(history.repo, mark_name(a, b), mark)
+        metadata, now = self.metadata(history.repo), datetime.now(UTC).replace(microsecond=0)
+        if mark:
+            metadata.put(Mark(int(max(a, b)), int(min(a, b)), mark, self._user or _login(), now), mark_name(a, b))
+        else:
+            metadata.delete(Mark, mark_name(a, b))
+
+    def marks(self, repo: str) -> list[Mark]:
+        """Return every mark, with who made it and when, by ascending numbers.
+
+        Args:
+            repo: An indexed repository.
+        """
+        marks = self.metadata(self.catalog.resolve(repo)).list(Mark).values()
+        return sorted(marks, key=lambda mark: (mark.later, mark.earlier))
 
     def evaluate(
         self, repo: str, pairs: Iterable[tuple[int, int]] | None = None, *, method: Method = "full"
     ) -> Recall:
-        """How well a method finds the earlier of each pair. The default pairs are the marked duplicates."""
+        """Measure how well a method finds the earlier pull request of each pair.
+
+        Args:
+            repo: An indexed repository.
+            pairs: The numbers of known duplicates. The default is the pairs that are marked so.
+            method: As for `find`.
+        """
         _check_method(method)
-        history = self._history(repo)
+        history = self.history(repo)
         if pairs is None:
-            marks = history.marks
-            pairs = [(a, b) for a in marks for b, mark in marks[a].items() if a > b and mark == "duplicate"]
+            pairs = [(mark.later, mark.earlier) for mark in self.marks(repo) if mark.decision == "duplicate"]
         if not (pairs := list(pairs)):
             raise InputError(
                 f"There are no pairs to score. Give a pairs file, or run `prdup mark {repo} A B --duplicate`."
             )
         return evaluate(history, pairs, method)
 
-    def export(self, repo: str) -> Iterator[PullRequest]:
-        """Every record with its marks, as `add` takes them."""
-        repo = repo_name(repo)
-        marks = read_marks(self.store.notes(repo, MARK_PREFIX))
-        return attach_marks(self.store.records(repo), marks)
+    def export(self, repo: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[PullRequest]:
+        """Yield the pull requests with their marks, by ascending number, as `add` takes them.
+
+        Args:
+            repo: An indexed repository.
+            diffs: Whether to read their diffs.
+            only_open: Whether to leave out those that are known to have ended.
+        """
+        found = self.catalog.resolve(repo)
+        records = self.store.records(found.pulls, diffs=diffs, only_open=only_open)
+        return attach_marks(map(Record.as_pull, records), decisions(self.metadata(found)))
 
     def status(self, repo: str | None = None) -> list[Status]:
-        """Of one repository, or of all."""
-        return [self._status(name) for name in ([repo_name(repo)] if repo else self.store.repositories())]
+        """Say how complete and how fresh repositories are.
+
+        Args:
+            repo: One repository. The default is all of them.
+        """
+        if repo:
+            return [self._status(self.catalog.resolve(repo))]
+        return list(map(self._status, self.catalog.repositories()))
 
     def remove(self, repo: str, numbers: Sequence[int] | None = None) -> int:
-        """Forget some pull requests, or the whole repository, with their marks. Returns how many."""
-        repo = repo_name(repo)
+        """Forget pull requests with their marks, and return how many there were.
+
+        Args:
+            repo: An indexed repository.
+            numbers: The pull requests. The default is the whole repository, with its settings.
+        """
         if numbers is None:
-            count = self.store.status(repo).pulls
-            self.store.drop(repo)
+            found = self.catalog.resolve(repo)
+            count = self._status(found).pulls
+            self.store.drop(found.pulls)
+            self.catalog.update(found, indexed=False, api_url=None)
             return count
-        history = self.store.history(repo)
+        history = self.history(repo)
         for number in numbers:
             _pull(history, number, diffs=False)
-        count = self.store.remove(repo, numbers)
-        for name in {mark_name(a, b) for a in numbers for b in history.marks.get(a, ())}:
-            self.store.set_note(repo, name, None)
+        count = self.store.remove(history.repo.pulls, numbers)
+        names = {mark_name(a, b) for a in numbers for b in history.marks.get(a, ())}
+        self.metadata(history.repo).delete(Mark, *names)
         return count
 
     def rename(self, old: str, new: str) -> None:
-        """Move a history to another name. Safe to run again if it was cut short."""
-        old, new = repo_name(old), repo_name(new)
-        if old != new:
-            self.store.add(new, self.store.records(old))
-            for name, value in self.store.notes(old, "").items():
-                self.store.set_note(new, name, value)
-            self.store.set_note("", _RENAMED + old, new)
-            self.store.drop(old)
+        """Give a repository another name. Its records, marks, settings and tokens stay with it.
+
+        Args:
+            old: An indexed repository.
+            new: A name on the same host that no indexed repository has.
+        """
+        repo, address = self.catalog.resolve(old), parse_repo(new)
+        if address.host not in (None, repo.host):
+            raise InputError(f"{repo.name} is on {repo.host}. To move it to another host, export and index it.")
+        self.catalog.rename(repo, address.path)
+
+    def history(self, repo: str) -> History:
+        """Return a repository as the ranking reads it.
+
+        Args:
+            repo: An indexed repository.
+        """
+        return self.catalog.history(repo)
+
+    def metadata(self, repo: Repository | None = None) -> Metadata:
+        """Return typed settings and state, for the parts of prdup that keep some.
+
+        Args:
+            repo: The repository whose pull requests they are about. The default is the whole store.
+        """
+        return self.store.metadata(str(repo.pulls) if repo else "")
 
     def close(self) -> None:
+        """Release the store's files or connections."""
         self.store.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _history(self, repo: str) -> History:
-        repo = repo_name(repo)
-        try:
-            return self.store.history(repo)
-        except UnknownRepositoryError:
-            if new := self.store.notes("", _RENAMED + repo).get(_RENAMED + repo):
-                raise NotIndexedError(f"{repo} was renamed. Ask for {new} instead.") from None
-            raise
-
-    def _status(self, repo: str) -> Status:
-        status = structs.replace(self.store.status(repo), marks=len(self.store.notes(repo, MARK_PREFIX)))
-        sync = read_state(self.store.notes(repo, NOTE))
-        return structs.replace(status, on_github=sync.total, synced_at=sync.synced_at) if sync else status
+    def _status(self, repo: Repository) -> Status:
+        counts = Status(repo="", pulls=0, open=0, diffs=0)
+        with suppress(NotIndexedError):  # its removal was cut short
+            counts = self.store.status(repo.pulls)
+        metadata = self.metadata(repo)
+        sync, marks = metadata.get(SyncState) or SyncState(), len(metadata.list(Mark))
+        return structs.replace(
+            counts, repo=repo.name, marks=marks, on_github=sync.total, synced_at=sync.synced_at
+        )
 
 
 def _find(history: History, pull: PullRequest, method: Method, k: int, before: int) -> list[Match]:
@@ -180,10 +339,10 @@ def _find(history: History, pull: PullRequest, method: Method, k: int, before: i
     )
 
 
-def _pull(history: History, number: int, *, diffs: bool) -> PullRequest:
+def _pull(history: History, number: int, *, diffs: bool) -> Record:
     found = history.pulls([int(number)], diffs=diffs) if 0 < number <= MAX_NUMBER else {}
     if number not in found:
-        raise UnknownPullRequestError(history.repo, number)
+        raise UnknownPullRequestError(history.repo.name, number)
     return found[number]
 
 
@@ -192,11 +351,11 @@ def _check_method(method: str) -> None:
         raise InputError(f"The methods are {', '.join(METHODS)}; {method!r} is not one.")
 
 
-_decode = msgspec.msgpack.Decoder(PullRequest).decode
+_decode = msgspec.msgpack.Decoder(Record).decode
 
 
-def _valid(pull: PullRequest) -> PullRequest:
-    """Constructing a PullRequest checks nothing."""
+def _valid(pull: PullRequest) -> Record:
+    """Check a pull request's types and limits, which constructing it does not."""
     try:
         return _decode(msgspec.msgpack.encode(pull))
     except (ValueError, TypeError, OverflowError) as error:
@@ -204,11 +363,11 @@ def _valid(pull: PullRequest) -> PullRequest:
         raise InputError(f"{which} is not valid: {error}") from error
 
 
-def _storable(pull: PullRequest) -> PullRequest:
-    pull = _valid(pull)
-    if not pull.number:
+def _storable(pull: PullRequest) -> Record:
+    record = _valid(pull)
+    if not record.number:
         raise InputError(f"The pull request titled {pull.title[:80]!r} has no number.")
-    return pull
+    return record
 
 
 def _ticking(pulls: Iterable[PullRequest], tick: Callable[[], object] | None) -> Iterator[PullRequest]:
@@ -218,7 +377,7 @@ def _ticking(pulls: Iterable[PullRequest], tick: Callable[[], object] | None) ->
             tick()
 
 
-def _data_directory() -> str:
-    from platformdirs import user_data_dir
-
-    return user_data_dir("prdup", appauthor=False)
+def _login() -> str | None:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return None

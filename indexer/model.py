@@ -2,17 +2,17 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta, Struct, structs
-
-from indexer.errors import InputError
 
 State = Literal["open", "closed", "merged"]
 Method = Literal["full", "tfidf", "title", "description"]
 Verdict = Literal["likely", "possible", "related"]
 Relation = Literal["resubmit", "backport", "builds", "series"]
-Mark = Literal["duplicate", "distinct"]
+Decision = Literal["duplicate", "distinct"]
+Kind = Literal["pull", "issue"]
+Source = Literal["forge", "file", "git"]  # an upload and a call of `Index.add` count as files
 
 MAX_NUMBER = 2**31 - 1
 MAX_TITLE = 10_000
@@ -20,13 +20,74 @@ MAX_BODY = 1_000_000
 MAX_K = 1000
 
 _WEB_ADDRESS = re.compile(r"https?://[\w./:%~?=&#+-]+", re.ASCII)
+_PULL_PAGES = {"gitlab": "-/merge_requests", "gitea": "pulls"}
 
 Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
+class Address(NamedTuple):
+    """A repository as somebody wrote it, in lower case. A short name has no host."""
+
+    host: str | None
+    path: str
+
+    def __str__(self) -> str:
+        if not self.host:
+            return self.path
+        could_be_an_owner = self.host.replace("-", "").isalnum()
+        return f"{'https://' if could_be_an_owner else ''}{self.host}/{self.path}"
+
+
+class Collection(NamedTuple):
+    """One repository's items of one kind, which are stored and weighted together."""
+
+    key: str
+    kind: Kind = "pull"
+
+    def __str__(self) -> str:
+        return self.key if self.kind == "pull" else f"{self.key}#{self.kind}"
+
+
+class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Who a repository is. Its records and tokens name its `key`, which no rename changes."""
+
+    family: ClassVar[str] = "repository"
+
+    key: str
+    host: str
+    path: str
+    former_paths: tuple[str, ...] = ()
+    forge: str | None = None  # the kind, such as "github"
+    # Both are known once the forge has been read.
+    forge_id: str | None = None
+    api_url: str | None = None
+    # False while only a token names it: before its first records, and after its removal.
+    indexed: bool = False
+    # Whether the caller can also see this path on another host. This is never stored.
+    shares_path: bool = False
+
+    @property
+    def address(self) -> Address:
+        return Address(self.host, self.path)
+
+    @property
+    def name(self) -> str:
+        """The shortest name that means this repository."""
+        return str(self.address) if self.shares_path or self.path.count("/") > 1 else self.path
+
+    @property
+    def pulls(self) -> Collection:
+        return Collection(self.key)
+
+    def link(self, number: int) -> str:
+        """Return the address of a pull request's page."""
+        scheme = "http" if (self.api_url or "").startswith("http:") else "https"
+        return f"{scheme}://{self.host}/{self.path}/{_PULL_PAGES.get(self.forge or '', 'pull')}/{number}"
+
+
 class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """One record. None means that no source has given the field; number 0 is work not yet submitted."""
+    """A pull request. None means that no source has given the field; number 0 is work not yet submitted."""
 
     number: Number = 0
     title: Annotated[str, Meta(max_length=MAX_TITLE)]
@@ -43,7 +104,7 @@ class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
     url: str | None = None
     files: tuple[str, ...] | None = None
     diff: str | None = None
-    # The issues that GitHub will close with it.
+    # The issues that the forge will close with it.
     closes: tuple[Number, ...] | None = None
     # The head commit that the diff was read from.
     commit: str | None = None
@@ -63,6 +124,28 @@ class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
         return self.state == "open" or not (self.state or self.closed_at or self.merged_at)
 
 
+class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a field's value came from, how recent that version was, and whether a list was cut short."""
+
+    source: Source
+    as_of: Moment | None = None
+    cut: bool = False
+
+
+class Record(PullRequest, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A pull request as a store keeps it. A field not in `origins` is from `source`, as of `updated_at`."""
+
+    source: Source = "file"
+    origins: dict[str, Origin] = {}
+
+    def origin(self, field: str) -> Origin:
+        return self.origins.get(field) or Origin(self.source, self.updated_at)
+
+    def as_pull(self) -> PullRequest:
+        """Return the values alone. A file cannot vouch for their origins, so exports leave those out."""
+        return PullRequest(**{name: getattr(self, name) for name in PullRequest.__struct_fields__})
+
+
 _SOURCED = [
     name
     for name in PullRequest.__struct_fields__
@@ -70,38 +153,52 @@ _SOURCED = [
 ]
 
 
-def combine(old: PullRequest, new: PullRequest) -> PullRequest:
-    """What to store when `new` arrives for a pull request that is stored as `old`."""
-    stale = bool(old.updated_at and new.updated_at and new.updated_at < old.updated_at)
-    values, inferred = {}, set()
-    for name in _SOURCED:
-        # A value beats none, a fact beats a guess, and then the newer one wins.
-        winner = max(
-            (old, new) if stale else (new, old),
-            key=lambda pull: (getattr(pull, name) is not None, name not in pull.inferred),
-        )
-        values[name] = getattr(winner, name)
-        if name in winner.inferred:
-            inferred.add(name)
+def combine(old: Record, new: Record) -> Record:
+    """Return what to store when `new` arrives for a pull request that is stored as `old`."""
+    winners = {name: _winner(name, old, new) for name in _SOURCED}
+    values = {name: getattr(winner, name) for name, winner in winners.items()}
     if values["state"] == "open":  # it may have been reopened
         values |= {"closed_at": None, "merged_at": None}
-    if values["state"] == "closed" and "merged_at" in inferred:
+    if values["state"] == "closed" and "merged_at" in winners["merged_at"].inferred:
         values["merged_at"] = None
-    guesses = tuple(name for name in _SOURCED if name in inferred and values[name] is not None)
-    return structs.replace(old, **values, inferred=guesses)
+    origins = {name: winners[name].origin(name) for name in _SOURCED if values[name] is not None}
+    usual = Origin(origins["title"].source, values["updated_at"])
+    return structs.replace(
+        old,
+        **values,
+        inferred=tuple(name for name in origins if name in winners[name].inferred),
+        source=usual.source,
+        origins={name: origin for name, origin in origins.items() if origin != usual},
+    )
 
 
-def repo_name(name: str) -> str:
-    """The one spelling of OWNER/NAME that stores see."""
-    if not re.fullmatch(r"[\w-][\w.-]{0,99}/(?!\.\.?$)[\w.-]{1,100}", name, re.ASCII):
-        raise InputError(
-            f"{name[:250]!r} is not a repository name. Write it as OWNER/NAME, like rails/rails."
-        )
-    return name.lower()
+def _winner(field: str, old: Record, new: Record) -> Record:
+    """A value beats none, a fact beats a guess, a whole list beats a cut one, and then the newer wins."""
+
+    def merit(record: Record) -> tuple[bool, bool, bool]:
+        cut = field in record.origins and record.origins[field].cut
+        return getattr(record, field) is not None, field not in record.inferred, not cut
+
+    stale = old.updated_at and new.updated_at and new.updated_at < old.updated_at
+    # A file that only repeats a value does not become its origin.
+    repeats = new.source == "file" and getattr(old, field) == getattr(new, field)
+    return max((old, new) if stale or repeats else (new, old), key=merit)
+
+
+class Mark(Struct, frozen=True, omit_defaults=True):
+    """What somebody decided about two items of a collection. Who and when are unknown for an imported one."""
+
+    family: ClassVar[str] = "mark"
+
+    later: int
+    earlier: int
+    decision: Decision
+    by: str | None = None
+    at: Moment | None = None
 
 
 class Changes(Struct, frozen=True):
-    """What indexing did, in pull requests."""
+    """How many pull requests a write added, updated and left unchanged."""
 
     added: int = 0
     updated: int = 0
@@ -114,7 +211,7 @@ class Changes(Struct, frozen=True):
 
 
 class Heading(Struct, frozen=True):
-    """Enough of a pull request to list it."""
+    """The fields of a pull request that a list shows."""
 
     repo: str
     number: int
@@ -123,11 +220,11 @@ class Heading(Struct, frozen=True):
     state: State | None
 
 
-def heading(repo: str, pull: PullRequest) -> tuple[str, int, str, str, State | None]:
-    """The fields of a Heading, which are also the first of a Match."""
+def heading(repo: Repository, pull: PullRequest) -> tuple[str, int, str, str, State | None]:
+    """Return the fields of a Heading, which are also the first of a Match."""
     # The address becomes a link in pages and terminals, so only a plain web address will do.
     url = pull.url if pull.url and _WEB_ADDRESS.fullmatch(pull.url) else None
-    return repo, pull.number, pull.title, url or f"https://github.com/{repo}/pull/{pull.number}", pull.state
+    return repo.name, pull.number, pull.title, url or repo.link(pull.number), pull.state
 
 
 class Match(Heading, frozen=True):
@@ -181,7 +278,7 @@ class Status(Struct, frozen=True, kw_only=True):
     diffs: int
     marks: int = 0
     indexed_at: datetime | None = None
-    # Only for a repository synced from GitHub: how many it has there, and when a sync last finished.
+    # Only for a repository synced from a forge: how many it has there, and when a sync last finished.
     on_github: int | None = None
     synced_at: datetime | None = None
 

@@ -1,4 +1,4 @@
-"""Stores keep records, notes and term statistics, and retrieve candidates."""
+"""Stores keep records, metadata and term statistics, and retrieve candidates."""
 
 from os import PathLike
 

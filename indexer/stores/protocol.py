@@ -1,20 +1,22 @@
-"""What every store offers. Repository names arrive in the spelling of `repo_name`."""
+"""What every store offers. A store knows collections by their keys, and never by a repository's name."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from indexer.analysis.bags import Bags, Floats, Ints
 from indexer.analysis.tfidf import Vector
-from indexer.model import Changes, Mark, PullRequest, Status
+from indexer.metadata import Metadata
+from indexer.model import Changes, Collection, Decision, PullRequest, Record, Repository, Status
 
-Marks = Mapping[int, Mapping[int, Mark]]  # in both directions
+Marks = Mapping[int, Mapping[int, Decision]]  # in both directions
 
 
-class History(Protocol):
-    """One repository, for the length of a query or a scan. Only numbers below `before` are searched."""
+class Snapshot(Protocol):
+    """One collection, for the length of a query or a scan. Only numbers below `before` are searched."""
 
     @property
-    def repo(self) -> str: ...
+    def catalog_revision(self) -> object:
+        """A value that differs after any write to the catalog's metadata, and is never None."""
 
     @property
     def size(self) -> int: ...
@@ -22,59 +24,65 @@ class History(Protocol):
     @property
     def marks(self) -> Marks: ...
 
-    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, PullRequest]:
-        """Those of the records that exist."""
+    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, Record]:
+        """Return those of the records that exist."""
 
     def frequencies(self, keys: Ints) -> Ints:
-        """How many pull requests hold each of the ascending keys, exactly."""
+        """Count how many pull requests hold each of the ascending keys, exactly."""
 
     def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
-        """Numbers and their exact cosines as [row, one of TEXT_FIELDS], in any order.
+        """Return numbers and their exact cosines as [row, one of TEXT_FIELDS], in any order.
 
         `query` holds terms of `pull` from those fields alone. The answer includes the `limit` best by
         the sum, ties going to the lower number. It may hold more.
         """
 
     def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
-        """About `limit` rows with the highest sum of cosines, and their inverse norms as [row, field].
+        """Return about `limit` rows with the highest sum of cosines, and their inverse norms as [row, field].
 
         `query` holds at most 500 keys, none from TEXT_FIELDS. Norms may lag a few percent of growth.
         """
 
     def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
-        """The same, for those of the given pull requests that exist, in any order."""
+        """Return the rows and inverse norms of those of the given numbers that exist, in any order."""
+
+
+class History:
+    """What the ranking reads: a snapshot of a repository's pull requests, and who that repository is."""
+
+    def __init__(self, repo: Repository, snapshot: Snapshot) -> None:
+        self.repo, self.size, self.marks = repo, snapshot.size, snapshot.marks
+        self.pulls, self.rows, self.frequencies = snapshot.pulls, snapshot.rows, snapshot.frequencies
+        self.nearest_text, self.candidates = snapshot.nearest_text, snapshot.candidates
 
 
 class Store(Protocol):
-    """Safe to share between threads. Reading a repository that it lacks raises UnknownRepositoryError."""
+    """Safe to share between threads. Reading a collection that it lacks raises UnknownRepositoryError."""
 
-    def repositories(self) -> list[str]: ...
+    def status(self, collection: Collection) -> Status:
+        """Count the records, the open ones and the diffs, and say when `add` last ran."""
 
-    def status(self, repo: str) -> Status:
-        """With the counts of pulls, open ones and diffs, and when `add` last ran."""
+    def snapshot(self, collection: Collection) -> Snapshot:
+        """Open a collection for searching. It shows every write that has finished, from any process."""
 
-    def history(self, repo: str) -> History:
-        """Sees every write that has finished, from any process."""
+    def records(
+        self, collection: Collection, *, diffs: bool = True, only_open: bool = False
+    ) -> Iterator[Record]:
+        """Yield the records by ascending number, in bounded memory."""
 
-    def records(self, repo: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[PullRequest]:
-        """By ascending number, in bounded memory."""
-
-    def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
-        """Store each one through `combine`, and its marks as notes, creating the repository if need be.
+    def add(self, collection: Collection, records: Iterable[Record]) -> Changes:
+        """Store each record through `combine`, and its marks as metadata. A new collection is created.
 
         If iterating raises, nothing changes.
         """
 
-    def remove(self, repo: str, numbers: Sequence[int]) -> int:
-        """Forget pull requests, and say how many there were."""
+    def remove(self, collection: Collection, numbers: Sequence[int]) -> int:
+        """Forget records, and say how many there were."""
 
-    def drop(self, repo: str) -> None:
-        """Forget a repository and its notes."""
+    def drop(self, collection: Collection) -> None:
+        """Forget a collection and its metadata, or whatever is left of them."""
 
-    def notes(self, scope: str, prefix: str) -> dict[str, str]:
-        """Small named values, such as marks. `scope` is a repository, or "" for the whole store."""
-
-    def set_note(self, scope: str, name: str, value: str | None) -> None:
-        """None deletes it."""
+    def metadata(self, scope: str) -> Metadata:
+        """Return the typed values of a scope, without reading any yet."""
 
     def close(self) -> None: ...

@@ -1,32 +1,37 @@
 """The SQLite file that holds the user's data. A write is one transaction, and never blocks a reader."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from indexer.errors import StoreError
+from indexer.stores import migration
+from indexer.stores.embedded import tables
 
-FORMAT = 1
+FORMAT = 2
 
+_METADATA = "CREATE TABLE metadata (scope TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (scope, name))"
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 BEGIN;
-CREATE TABLE repos (
+CREATE TABLE collections (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, indexed_at TEXT, manifest BLOB
 );
--- id is the repository's id << 32 | the number; record is JSON; diff is zstd.
-CREATE TABLE pulls (id INTEGER PRIMARY KEY, open INTEGER NOT NULL, record BLOB NOT NULL, diff BLOB);
-CREATE TABLE notes (scope TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (scope, name));
+-- id is the collection's id << 32 | the number; record is JSON; diff is zstd.
+CREATE TABLE records (id INTEGER PRIMARY KEY, open INTEGER NOT NULL, record BLOB NOT NULL, diff BLOB);
+{_METADATA};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
 
 class Database:
+    """The connections to one store's file. A file in format 1 is migrated when it is first used."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file = folder / "prdup.sqlite3"
@@ -35,12 +40,16 @@ class Database:
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """A store that nobody has written yet reads as empty, and is not created."""
-        with self._reading:
-            try:
-                self._reader = self._reader or self._existing()
+        try:
+            # Opening may wait for a writer, which may itself be reading, so it happens outside the lock.
+            opened = None if self._reader else self._existing()
+            with self._reading:
+                if opened and self._reader:
+                    opened.close()
+                self._reader = self._reader or opened
                 return self._reader.execute(sql, parameters).fetchall() if self._reader else []
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure("read", error) from error
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure("read", error) from error
 
     def stream(self, sql: str, parameters: Sequence[object]) -> Iterator[Any]:
         """Rows from one moment in time, however long they take to consume."""
@@ -58,8 +67,10 @@ class Database:
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             with FileLock(self.folder / "write.lock"), closing(self._connect()) as connection:
-                if not self._has_schema(connection):
+                if not (version := self._format(connection)):
                     connection.executescript(_SCHEMA)
+                elif version < FORMAT:
+                    _migrate(connection)
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
         except (sqlite3.Error, OSError) as error:
@@ -80,16 +91,67 @@ class Database:
         if not self._file.exists():
             return None
         with closing(self._connect()) as connection:
-            return self._connect() if self._has_schema(connection) else None
+            version = self._format(connection)
+        if 0 < version < FORMAT:
+            with self.writer():
+                pass
+        return self._connect() if version else None
 
-    def _has_schema(self, connection: sqlite3.Connection) -> bool:
+    def _format(self, connection: sqlite3.Connection) -> int:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise StoreError(
                 f"The store at {self.folder} has format {version}, and this prdup reads up to {FORMAT}. "
                 "Upgrade prdup."
             )
-        return bool(version)
+        return int(version)
 
     def _failure(self, verb: str, error: Exception) -> StoreError:
         return StoreError(f"Cannot {verb} the store at {self.folder}: {error}")
+
+
+class SqliteEntries:
+    """The rows of the `metadata` table."""
+
+    _ONE = "SELECT value FROM metadata WHERE scope = ? AND name = ?"
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, scope: str, name: str) -> str | None:
+        return next((text for (text,) in self._database.read(self._ONE, [scope, name])), None)
+
+    def starting_with(self, scope: str, prefix: str) -> dict[str, str]:
+        sql = "SELECT name, value FROM metadata WHERE scope = ? AND name BETWEEN ? AND ?"
+        return dict(self._database.read(sql, [scope, prefix, prefix + "\U0010ffff"]))
+
+    def write(self, scope: str, texts: Mapping[str, str | None]) -> None:
+        with self._database.writer() as connection:
+            tables.write_entries(connection, scope, texts)
+            connection.commit()
+
+    def swap(self, scope: str, name: str, expected: str | None, text: str | None) -> bool:
+        with self._database.writer() as connection:
+            if expected != next((held for (held,) in connection.execute(self._ONE, [scope, name])), None):
+                return False
+            tables.write_entries(connection, scope, {name: text})
+            connection.commit()
+        return True
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    """Bring format 1 to format 2 in one transaction."""
+    connection.execute("BEGIN IMMEDIATE")
+    connection.execute("ALTER TABLE repos RENAME TO collections")
+    connection.execute("ALTER TABLE pulls RENAME TO records")
+    ids = dict(connection.execute("SELECT name, id FROM collections"))
+    entries = migration.convert(
+        connection.execute("SELECT scope, name, value FROM notes"),
+        ids,
+        lambda name: map(tables.decode, connection.execute(*tables.select_range(ids[name], diffs=False))),
+    )
+    connection.execute(_METADATA)
+    connection.executemany("INSERT INTO metadata VALUES (?, ?, ?)", entries)
+    connection.execute("DROP TABLE notes")
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+    connection.commit()

@@ -13,111 +13,107 @@ import msgspec
 
 from indexer.analysis.batches import count_batches
 from indexer.errors import StoreError, UnknownRepositoryError
-from indexer.model import Changes, PullRequest, Status
-from indexer.stores.embedded import records, writing
+from indexer.metadata import Metadata
+from indexer.model import Changes, Collection, Mark, Record, Status
+from indexer.stores.codec import decisions, mark_entries
+from indexer.stores.embedded import tables, writing
 from indexer.stores.embedded.arrays import DamagedError, Folder
-from indexer.stores.embedded.database import Database
+from indexer.stores.embedded.database import Database, SqliteEntries
 from indexer.stores.embedded.manifest import VERSION, Manifest
 from indexer.stores.embedded.matrix import Matrix
-from indexer.stores.marks import MARK_PREFIX, read_marks
 from indexer.stores.protocol import Marks
 
 
-class EmbeddedHistory(Matrix):
-    marks: Marks
+class EmbeddedSnapshot(Matrix):
+    """A collection's matrix and records. The store renews the two attributes after each write."""
 
-    def __init__(self, database: Database, folder: Folder, repo: str, repo_id: int, manifest: bytes) -> None:
+    marks: Marks
+    catalog_revision: object
+
+    def __init__(self, database: Database, folder: Folder, row_id: int, manifest: bytes) -> None:
         parsed = _parse(manifest)
         self._stamps = {file.name: folder.stamp(file.name) for file in parsed.files()}
         super().__init__(folder, parsed)
-        self.repo, self.source = repo, (repo_id, manifest)
+        self.source = row_id, manifest
         self._database, self._folder = database, folder
 
     def untouched(self) -> bool:
         return all(self._folder.stamp(name) == stamp for name, stamp in self._stamps.items())
 
-    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, PullRequest]:
-        rows = self._database.read(*records.select_some(self.source[0], numbers, diffs=diffs))
-        return {pull.number: pull for pull in map(records.decode, rows)}
+    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, Record]:
+        rows = self._database.read(*tables.select_some(self.source[0], numbers, diffs=diffs))
+        return {pull.number: pull for pull in map(tables.decode, rows)}
 
 
 class EmbeddedStore:
+    """A store in a directory, which the first write creates."""
+
     def __init__(self, directory: str | PathLike[str]) -> None:
         self._database = Database(Path(directory).expanduser().absolute())
         self._folder = Folder(self._database.folder / "derived")
-        self._histories: dict[str, tuple[object, EmbeddedHistory]] = {}
-        self._statuses: dict[str, tuple[object, Status]] = {}
+        self._snapshots: dict[Collection, tuple[object, EmbeddedSnapshot]] = {}
+        self._statuses: dict[Collection, tuple[object, Status]] = {}
 
-    def repositories(self) -> list[str]:
-        return [name for (name,) in self._database.read("SELECT name FROM repos ORDER BY name")]
-
-    def status(self, repo: str) -> Status:
+    def status(self, collection: Collection) -> Status:
         """Counting reads every record, so the answer is kept until something is written."""
         commits = self._commits()
-        seen, status = self._statuses.get(repo, (None, None))
+        seen, status = self._statuses.get(collection, (None, None))
         if status is None or seen != commits:
-            self._statuses[repo] = _, status = commits, self._count(repo)
+            self._statuses[collection] = _, status = commits, self._count(collection)
         return status
 
-    def history(self, repo: str) -> EmbeddedHistory:
+    def snapshot(self, collection: Collection) -> EmbeddedSnapshot:
         commits = self._commits()
-        seen, history = self._histories.get(repo, (None, None))
-        if history and not history.untouched():
-            history = None
-        if history is None or seen != commits:
-            if history is None or history.source != self._repo(repo, "manifest"):
-                history = self._open(repo)
-            history.marks = read_marks(self.notes(repo, MARK_PREFIX))
-            self._histories[repo] = commits, history
-        return history
+        seen, snapshot = self._snapshots.get(collection, (None, None))
+        if snapshot and not snapshot.untouched():
+            snapshot = None
+        if snapshot is None or seen != commits:
+            if snapshot is None or snapshot.source != self._column(collection, "manifest"):
+                snapshot = self._open(collection)
+            snapshot.marks = decisions(self.metadata(str(collection)))
+            snapshot.catalog_revision = commits
+            self._snapshots[collection] = commits, snapshot
+        return snapshot
 
-    def records(self, repo: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[PullRequest]:
-        query = records.select_range(self._repo(repo, "name")[0], diffs=diffs, only_open=only_open)
-        return map(records.decode, self._database.stream(*query))
+    def records(self, collection: Collection, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
+        query = tables.select_range(self._column(collection, "name")[0], diffs=diffs, only_open=only_open)
+        return map(tables.decode, self._database.stream(*query))
 
-    def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
+    def add(self, collection: Collection, records: Iterable[Record]) -> Changes:
         tally: Counter[str] = Counter()
-        notes: dict[str, str] = {}
+        marks: list[Mark] = []
         with self._transaction() as connection:
-            connection.execute("INSERT OR IGNORE INTO repos (name) VALUES (?)", [repo])
-            repo_id, manifest = self._sound_manifest(connection, repo)
-            changed = (records.save(connection, repo_id, b, tally, notes) for b in records.batches(pulls))
-            _set_manifest(connection, repo, writing.apply(self._folder, manifest, count_batches(changed)))
-            connection.executemany("REPLACE INTO notes VALUES (?, ?, ?)", [(repo, *n) for n in notes.items()])
+            connection.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", [str(collection)])
+            row_id, manifest = self._sound_manifest(connection, collection)
+            changed = (tables.save(connection, row_id, b, tally, marks) for b in tables.batches(records))
+            _set_manifest(connection, collection, writing.apply(self._folder, manifest, count_batches(changed)))
+            tables.write_entries(connection, str(collection), mark_entries(marks, self.metadata(str(collection))))
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            connection.execute("UPDATE repos SET indexed_at = ? WHERE name = ?", [now, repo])
+            connection.execute("UPDATE collections SET indexed_at = ? WHERE name = ?", [now, str(collection)])
         return Changes(**tally)
 
-    def remove(self, repo: str, numbers: Sequence[int]) -> int:
-        removed = list(self.history(repo).pulls(numbers))
+    def remove(self, collection: Collection, numbers: Sequence[int]) -> int:
+        removed = list(self.snapshot(collection).pulls(numbers))
         with self._transaction() as connection:
-            repo_id, manifest = self._sound_manifest(connection, repo)
-            ids = [(repo_id << 32 | number,) for number in removed]
-            connection.executemany("DELETE FROM pulls WHERE id = ?", ids)
-            _set_manifest(connection, repo, writing.apply(self._folder, manifest, [], removed))
+            row_id, manifest = self._sound_manifest(connection, collection)
+            ids = [(row_id << 32 | number,) for number in removed]
+            connection.executemany("DELETE FROM records WHERE id = ?", ids)
+            _set_manifest(connection, collection, writing.apply(self._folder, manifest, [], removed))
         return len(removed)
 
-    def drop(self, repo: str) -> None:
-        repo_id, _ = self._repo(repo, "name")
+    def drop(self, collection: Collection) -> None:
         with self._transaction() as connection:
-            connection.execute("DELETE FROM pulls WHERE id BETWEEN ? AND ?", records.id_range(repo_id))
-            connection.execute("DELETE FROM notes WHERE scope = ?", [repo])
-            connection.execute("DELETE FROM repos WHERE id = ?", [repo_id])
-        self._histories.pop(repo, None)
+            for (row_id,) in connection.execute("SELECT id FROM collections WHERE name = ?", [str(collection)]).fetchall():
+                connection.execute("DELETE FROM records WHERE id BETWEEN ? AND ?", tables.id_range(row_id))
+            connection.execute("DELETE FROM metadata WHERE scope = ?", [str(collection)])
+            connection.execute("DELETE FROM collections WHERE name = ?", [str(collection)])
+        self._snapshots.pop(collection, None)
 
-    def notes(self, scope: str, prefix: str) -> dict[str, str]:
-        sql = "SELECT name, value FROM notes WHERE scope = ? AND name BETWEEN ? AND ?"
-        return dict(self._database.read(sql, [scope, prefix, prefix + "\U0010ffff"]))
-
-    def set_note(self, scope: str, name: str, value: str | None) -> None:
-        with self._database.writer() as connection:
-            connection.execute("DELETE FROM notes WHERE scope = ? AND name = ?", [scope, name])
-            if value is not None:
-                connection.execute("INSERT INTO notes VALUES (?, ?, ?)", [scope, name, value])
-            connection.commit()
+    def metadata(self, scope: str) -> Metadata:
+        return Metadata(SqliteEntries(self._database), scope)
 
     def close(self) -> None:
-        self._histories.clear()
+        self._snapshots.clear()
         self._statuses.clear()
         self._database.close()
 
@@ -125,41 +121,41 @@ class EmbeddedStore:
         """Differs after any write, from any process."""
         return self._database.read("PRAGMA data_version")
 
-    def _count(self, repo: str) -> Status:
-        repo_id, indexed_at = self._repo(repo, "indexed_at")
-        sql = "SELECT count(*), total(open), count(length(diff)) FROM pulls WHERE id BETWEEN ? AND ?"
-        [(pulls, still_open, diffs)] = self._database.read(sql, records.id_range(repo_id))
+    def _count(self, collection: Collection) -> Status:
+        row_id, indexed_at = self._column(collection, "indexed_at")
+        sql = "SELECT count(*), total(open), count(length(diff)) FROM records WHERE id BETWEEN ? AND ?"
+        [(pulls, still_open, diffs)] = self._database.read(sql, tables.id_range(row_id))
         when = datetime.fromisoformat(indexed_at)
-        return Status(repo=repo, pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
+        return Status(repo=str(collection), pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
 
-    def _repo(self, repo: str, column: str) -> tuple[int, Any]:
-        for repo_id, value in self._database.read(f"SELECT id, {column} FROM repos WHERE name = ?", [repo]):
-            return repo_id, value
-        raise UnknownRepositoryError(repo)
+    def _column(self, collection: Collection, column: str) -> tuple[int, Any]:
+        for row_id, value in self._database.read(f"SELECT id, {column} FROM collections WHERE name = ?", [str(collection)]):
+            return row_id, value
+        raise UnknownRepositoryError(str(collection))
 
-    def _open(self, repo: str) -> EmbeddedHistory:
-        source = self._repo(repo, "manifest")
+    def _open(self, collection: Collection) -> EmbeddedSnapshot:
+        source = self._column(collection, "manifest")
         while True:
             with suppress(DamagedError):
-                return EmbeddedHistory(self._database, self._folder, repo, *source)
+                return EmbeddedSnapshot(self._database, self._folder, *source)
             # A writer may have just replaced the files. If none has, they are damaged or out of date.
-            failed, source = source, self._repo(repo, "manifest")
+            failed, source = source, self._column(collection, "manifest")
             if source == failed:
                 with self._transaction() as connection:
-                    _set_manifest(connection, repo, self._sound_manifest(connection, repo)[1])
-                if (source := self._repo(repo, "manifest")) == failed:
+                    _set_manifest(connection, collection, self._sound_manifest(connection, collection)[1])
+                if (source := self._column(collection, "manifest")) == failed:
                     raise StoreError(f"Cannot rebuild the derived files in {self._database.folder}.")
 
-    def _sound_manifest(self, connection: sqlite3.Connection, repo: str) -> tuple[int, Manifest]:
-        """The repository's id and manifest, made again from its records if need be."""
-        row = connection.execute("SELECT id, manifest FROM repos WHERE name = ?", [repo]).fetchone()
+    def _sound_manifest(self, connection: sqlite3.Connection, collection: Collection) -> tuple[int, Manifest]:
+        """Return the collection's id and manifest, made again from its records if need be."""
+        row = connection.execute("SELECT id, manifest FROM collections WHERE name = ?", [str(collection)]).fetchone()
         if row is None:
-            raise UnknownRepositoryError(repo)
-        repo_id, manifest = row
+            raise UnknownRepositoryError(str(collection))
+        row_id, manifest = row
         with suppress(DamagedError):
-            return repo_id, writing.checked(self._folder, _parse(manifest))
-        pulls = map(records.decode, connection.execute(*records.select_range(repo_id, diffs=True)))
-        return repo_id, writing.apply(self._folder, Manifest(), count_batches(records.batches(pulls)))
+            return row_id, writing.checked(self._folder, _parse(manifest))
+        pulls = map(tables.decode, connection.execute(*tables.select_range(row_id, diffs=True)))
+        return row_id, writing.apply(self._folder, Manifest(), count_batches(tables.batches(pulls)))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -171,7 +167,7 @@ class EmbeddedStore:
             finally:
                 connection.rollback()
                 names: set[str] = set()
-                for (manifest,) in connection.execute("SELECT manifest FROM repos"):
+                for (manifest,) in connection.execute("SELECT manifest FROM collections"):
                     with suppress(DamagedError):
                         names.update(file.name for file in _parse(manifest).files())
                 self._folder.keep_only(names)
@@ -185,5 +181,5 @@ def _parse(manifest: bytes | None) -> Manifest:
     raise DamagedError("manifest")
 
 
-def _set_manifest(connection: sqlite3.Connection, repo: str, manifest: Manifest) -> None:
-    connection.execute("UPDATE repos SET manifest = ? WHERE name = ?", [msgspec.json.encode(manifest), repo])
+def _set_manifest(connection: sqlite3.Connection, collection: Collection, manifest: Manifest) -> None:
+    connection.execute("UPDATE collections SET manifest = ? WHERE name = ?", [msgspec.json.encode(manifest), str(collection)])

@@ -7,19 +7,25 @@ from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from indexer.errors import InputError
+from indexer.refs import host_name
 
 PUBLIC = "https://api.github.com"
 
 _URL = re.compile(r"https?://[\w.:\[\]-]+(?:/[\w./-]*)?", re.ASCII)
 _LOOPBACK = re.compile(r"localhost|127(?:\.\d+){3}|::1")
+# In the order in which gh reads them.
+_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
+_ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 class Host(NamedTuple):
+    """One GitHub, known by the root of its REST API."""
+
     api_url: str
 
     @classmethod
     def at(cls, api_url: str | None = None) -> Self:
-        """The default is GITHUB_API_URL, or else the public service."""
+        """Check and normalize an API's URL. The default is GITHUB_API_URL, or else the public service."""
         url = (api_url or os.environ.get("GITHUB_API_URL") or PUBLIC).strip().rstrip("/")
         if not _is_plain_url(url):  # it may hold a password, so it is not shown
             raise InputError("The API URL must look like https://HOST/api/v3, with no user name or password.")
@@ -41,7 +47,7 @@ class Host(NamedTuple):
 
     @property
     def name(self) -> str:
-        return urlsplit(self.site).netloc
+        return host_name(urlsplit(self.site).netloc)
 
     def owns(self, url: str) -> bool:
         return url.lower().split("/")[:3] == self.api_url.split("/")[:3]
@@ -54,15 +60,29 @@ class Host(NamedTuple):
         if url.scheme != "https" and not _LOOPBACK.fullmatch(url.hostname or ""):
             raise InputError(f"The token would reach {self.name} unencrypted. Use an https:// API URL.")
 
+    @property
+    def token_variables(self) -> tuple[str, ...]:
+        """The variables that may hold its token. GITHUB_TOKEN is for the default GitHub and no other."""
+        is_server = self.name != "github.com" and not self.name.endswith(".ghe.com")
+        return (_ENTERPRISE_TOKENS if is_server else ()) + (_TOKENS if self.name == self.at().name else ())
+
+    @property
+    def token_advice(self) -> str:
+        """The variable to name in a message."""
+        return next(reversed(self.token_variables), "GITHUB_API_URL and GITHUB_TOKEN")
+
     def find_token(self) -> str | None:
-        found = (os.environ.get(name, "").strip() for name in ("GITHUB_TOKEN", "GH_TOKEN"))
+        """Return the user's token for this host, from its variables or else from gh's login."""
+        found = (os.environ.get(name, "").strip() for name in self.token_variables)
         return next(filter(None, found), None) or self._token_from_gh()
 
     def _token_from_gh(self) -> str | None:
         command = ["gh", "auth", "token", "--hostname", self.name]
+        # gh would hand back a variable that is meant for another host.
+        variables = {name: value for name, value in os.environ.items() if name not in _TOKENS}
         try:
             done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True, env=variables
             )
         except (OSError, subprocess.SubprocessError):
             return None

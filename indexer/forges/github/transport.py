@@ -3,9 +3,11 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from threading import Lock
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 import requests
@@ -19,15 +21,8 @@ from tenacity import (
 )
 from urllib3.exceptions import MaxRetryError
 
-from indexer.sources.github.failures import (
-    GitHubError,
-    OverloadError,
-    RateLimitError,
-    UnreachableError,
-    check,
-    server_time,
-)
-from indexer.sources.github.host import Host
+from indexer.forges.forge import ForgeError, UnavailableError
+from indexer.forges.github.host import Host
 
 ATTEMPTS = 6
 
@@ -35,17 +30,36 @@ _CONNECTION_ATTEMPTS = 4
 _RATE_LIMIT_ATTEMPTS = 10
 _REDIRECTS = 5
 _TIMEOUTS = (10, 60)  # to connect, and between bytes
+_LONGEST_WAIT = 3700  # the limits are hourly
 _untold_wait = wait_exponential(60, max=900)
 
 
+class UnreachableError(UnavailableError):
+    """No connection was made, so nothing was sent."""
+
+
+class OverloadError(ForgeError):
+    """A server error, a timeout or half a reply. Asking again, or for less, may work."""
+
+
+class RateLimitError(UnavailableError):
+    """A rate limit is used up. `seconds` is how long to wait, if GitHub says."""
+
+    def __init__(self, host: str, response: requests.Response) -> None:
+        self.seconds = _told_wait(response)
+        when = f"in {self.seconds / 60:.0f} minutes" if self.seconds and self.seconds > 90 else "shortly"
+        super().__init__(f"The rate limit of {host} is used up. Try again {when}.", response.status_code)
+
+
 class Reply(NamedTuple):
+    """The JSON of a successful response, and what its headers say."""
+
     data: Any
     links: dict[str, str]  # by relation, such as "next"
     time: datetime | None  # by the server's clock
-    redirected: bool
 
 
-class Client:
+class Transport:
     """Sends one request at a time, from any thread, and to its own host only.
 
     `wait` is given a reason and seconds, and must sleep that long. A rate limit that lasts over `patience`
@@ -80,7 +94,7 @@ class Client:
         )
 
     def items(self, path: str, **params: str | int) -> Iterator[Any]:
-        """The entries of a list, over all its pages."""
+        """Yield the entries of a list, over all its pages."""
         reply = self.request("GET", path, params={"per_page": 100, **params})
         yield from reply.data
         while "next" in reply.links:
@@ -99,14 +113,16 @@ class Client:
 
         return self._persist(send, attempts)
 
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Guard the reading of a reply, which may have any shape if the URL is not GitHub's."""
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise self._not_github() from error
+
     def close(self) -> None:
         self._session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _persist(self, send: Callable[[], Reply], attempts: int) -> Reply:
         """Each kind of failure has its own count, so that waiting out a limit uses up no retries."""
@@ -144,20 +160,20 @@ class Client:
         json: object,
         writes: bool = False,
     ) -> Reply:
-        for hops in range(_REDIRECTS):
+        for _ in range(_REDIRECTS):
             response = self._exchange(method, url, params, json, writes)
             if not response.is_redirect:
-                return self._read(response, redirected=hops > 0)
+                return self._read(response)
             url = urljoin(response.url, response.headers["Location"])
             params = None if "?" in url else params
-        raise GitHubError(f"{self.host.name} redirects in a circle. Check the API URL.")
+        raise ForgeError(f"{self.host.name} redirects in a circle. Check the API URL.")
 
     def _exchange(
         self, method: str, url: str, params: Mapping[str, str | int] | None, json: object, writes: bool
     ) -> requests.Response:
         name = self.host.name
         if not self.host.owns(url):
-            raise GitHubError(
+            raise ForgeError(
                 f"{name} points to another host, which prdup does not follow. Check the API URL."
             )
         with self._turn:
@@ -179,23 +195,23 @@ class Client:
                     ) from error
                 raise OverloadError(f"{name} timed out or cut its reply short. Try again later.") from error
 
-    def _read(self, response: requests.Response, *, redirected: bool) -> Reply:
+    def _read(self, response: requests.Response) -> Reply:
         try:
             data = response.json()
         except (ValueError, RecursionError):
             data = None
         if data is None and response.status_code == 404:  # a web page: the API's own is JSON
-            raise self.not_github()
-        check(self.host.name, response, data)
+            raise self._not_github()
+        _check(self.host, response, data)
         if data is None and response.status_code != 204:
             if "json" in response.headers.get("Content-Type", ""):
                 raise OverloadError(f"{self.host.name} cut its reply short. Try again later.")
-            raise self.not_github()
+            raise self._not_github()
         links = {str(relation): link["url"] for relation, link in response.links.items()}
-        return Reply(data, links, server_time(response), redirected)
+        return Reply(data, links, _server_time(response))
 
-    def not_github(self) -> GitHubError:
-        return GitHubError(
+    def _not_github(self) -> ForgeError:
+        return ForgeError(
             f"{self.host.api_url} does not answer as GitHub's API does. Enterprise Server is at https://HOST/api/v3."
         )
 
@@ -209,3 +225,54 @@ def _rate_limit_wait(attempt: Attempt) -> float:
     error = attempt.outcome.exception() if attempt.outcome else None
     told = error.seconds if isinstance(error, RateLimitError) else None
     return _untold_wait(attempt) if told is None else told
+
+
+def _check(host: Host, response: requests.Response, data: Any) -> None:
+    """Raise what a reply means, if it is a failure."""
+    status = response.status_code
+    said = str(data.get("message", ""))[:300] if isinstance(data, dict) else ""
+    if _is_rate_limit(response, said, graphql_errors(data)):
+        raise RateLimitError(host.name, response)
+    if status == 401:
+        sent = "Authorization" in response.request.headers
+        problem = "rejected the token, which may have expired" if sent else "needs a token"
+        raise UnavailableError(
+            f"{host.name} {problem}. Set {host.token_advice} to a valid one, or run `gh auth login`.", status
+        )
+    if status >= 500:
+        raise OverloadError(f"{host.name} is failing with HTTP {status}. Try again later.", status)
+    if status >= 300:
+        raise ForgeError(f"{host.name} refused the request with HTTP {status}: {said or response.reason}", status)
+
+
+def graphql_errors(data: Any) -> list[dict[str, Any]]:
+    errors = data.get("errors") if isinstance(data, dict) else None
+    return [error for error in errors if isinstance(error, dict)] if isinstance(errors, list) else []
+
+
+def _server_time(response: requests.Response) -> datetime | None:
+    try:
+        return parsedate_to_datetime(response.headers.get("Date", "")).astimezone()
+    except ValueError:
+        return None
+
+
+def _is_rate_limit(response: requests.Response, said: str, errors: list[dict[str, Any]]) -> bool:
+    if response.status_code == 403:
+        spent = response.headers.get("X-RateLimit-Remaining") == "0"
+        return spent or "Retry-After" in response.headers or "rate limit" in said.lower()
+    # GraphQL answers 200, and spells the error's type in two ways.
+    return response.status_code == 429 or any(
+        str(error.get("type")).startswith("RATE_LIMIT") or "rate limit" in str(error.get("message")).lower()
+        for error in errors
+    )
+
+
+def _told_wait(response: requests.Response) -> float | None:
+    after, reset = (response.headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
+    if after.isdecimal():
+        return min(float(after), _LONGEST_WAIT)
+    if reset.isdecimal() and response.headers.get("X-RateLimit-Remaining") == "0":
+        now = _server_time(response)  # our own clock may be wrong
+        return min(max(float(reset) - (now.timestamp() if now else time.time()), 0) + 1, _LONGEST_WAIT)
+    return None

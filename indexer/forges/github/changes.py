@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from indexer.sources.github.pages import Lister, Page
-from indexer.sources.github.state import Position
+from indexer.forges.github.listing import MAX_PAGE, Page, RestLister
+from indexer.model import Moment
 
 # A change may show in the list a little after the time that it bears.
 OVERLAP = timedelta(minutes=5)
@@ -14,14 +15,36 @@ OVERLAP = timedelta(minutes=5)
 _PASSES = 3
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
+
+class Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A place in the lists of one API."""
+
+    # Changes before this are stored, or the backfill will bring them.
+    since: Moment
+    # The latest change that a finished refresh saw.
+    newest: Moment | None = None
+    # Where the first reading of the whole history stands: "" at its start, None after its end.
+    backfill: str | None = None
+    # Where an unfinished refresh stands, and what `since` and `newest` become when it finishes.
+    refresh: tuple[str, Moment, Moment | None] | None = None
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """What a sync saves with every page."""
+
+    # By API. Their cursors differ, and what REST has read still lacks files and closing issues.
+    positions: dict[str, Position] = {}
+    page_size: int = MAX_PAGE
+
+
 Step = tuple[Page, Position]
 
 
-def read_changes(lister: Lister, position: Position | None) -> Iterator[Step]:
-    """Each page, with the position to save once it is stored."""
+def read_changes(lister: RestLister, position: Position | None) -> Iterator[Step]:
+    """Yield each page, with the position to save once it is stored."""
     if position is None:
         page = lister.page("updated", "", only_one=True)
-        position = Position(since=_marks(page)[0], backfill="")
+        position = Position(since=_bounds(page)[0], backfill="")
         yield page._replace(pulls=[]), position
     while position.backfill is not None:
         page = lister.page("created", position.backfill)
@@ -37,10 +60,10 @@ def read_changes(lister: Lister, position: Position | None) -> Iterator[Step]:
             return
 
 
-def _refresh(lister: Lister, position: Position) -> Iterator[Step]:
+def _refresh(lister: RestLister, position: Position) -> Iterator[Step]:
     while True:
         page = lister.page("updated", position.refresh[0] if position.refresh else "")
-        since, newest = position.refresh[1:] if position.refresh else _marks(page)
+        since, newest = position.refresh[1:] if position.refresh else _bounds(page)
         if page.next is None or any(p.updated_at and p.updated_at < position.since for p in page.pulls):
             yield page, Position(since=since, newest=newest)
             return
@@ -52,8 +75,8 @@ def _refresh(lister: Lister, position: Position) -> Iterator[Step]:
         yield page, position
 
 
-def _marks(top: Page) -> tuple[datetime, datetime | None]:
-    """How far back the next refresh must read, and the latest change. Our own clock plays no part."""
+def _bounds(top: Page) -> tuple[datetime, datetime | None]:
+    """Return how far back the next refresh must read, and the latest change, by GitHub's clock alone."""
     newest = max((pull.updated_at for pull in top.pulls if pull.updated_at), default=None)
     if newest is None:
         return _LONG_AGO, None

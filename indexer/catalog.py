@@ -1,0 +1,153 @@
+"""Which repository a name means, and how repositories are added, renamed and tied to their forge."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
+from indexer.forges import Forge, default_host
+from indexer.metadata import CATALOG, Lookup
+from indexer.model import Address, Repository
+from indexer.refs import parse_repo
+from indexer.stores.protocol import History, Store
+
+
+class Catalog:
+    """The repositories of a store. One that `visible` refuses is treated as though it did not exist."""
+
+    def __init__(self, store: Store) -> None:
+        self.visible: Callable[[Repository], bool] = lambda _: True
+        self._store, self._metadata = store, store.metadata(CATALOG)
+        # For each path that was queried: a revision of the catalog, and the path's holders as of then or later.
+        self._queried: dict[str, tuple[object, list[Repository]]] = {}
+
+    def repositories(self) -> list[Repository]:
+        """Return the indexed repositories, by name."""
+        indexed = [repo for repo in self._metadata.list(Repository).values() if self._shows(repo)]
+        paths = Counter(repo.path for repo in indexed)
+        named = [replace(repo, shares_path=paths[repo.path] > 1) for repo in indexed]
+        return sorted(named, key=lambda repo: repo.name)
+
+    def by_key(self, key: str) -> Repository | None:
+        return self._metadata.get(Repository, key)
+
+    def find(self, address: Address) -> Repository | None:
+        """Return the indexed repository at an address, if there is one."""
+        return self._choose(address, self._holders(address.path))
+
+    def resolve(self, name: str) -> Repository:
+        """Return the indexed repository that a name means, or say why there is none."""
+        address = parse_repo(name)
+        if repo := self.find(address):
+            return repo
+        raise self._absence(address)
+
+    def history(self, name: str) -> History:
+        """Open a repository for a query. While the catalog is unchanged, the name is not looked up again."""
+        address, revision = parse_repo(name), None
+        checked, holders = self._queried.get(address.path, (None, []))
+        with suppress(InputError, NotIndexedError):
+            if repo := self._choose(address, holders):
+                snapshot = self._store.snapshot(repo.pulls)
+                if (revision := snapshot.catalog_revision) == checked:
+                    return History(repo, snapshot)
+        holders = self._holders(address.path)
+        with suppress(NotIndexedError):  # it was removed a moment ago
+            if repo := self._choose(address, holders):
+                self._queried[address.path] = revision, holders
+                return History(repo, self._store.snapshot(repo.pulls))
+        raise self._absence(address)
+
+    def reserve(self, address: Address) -> Repository:
+        """Return the repository at an address, giving it a key if it has none. That does not index it."""
+        while not (repo := self.find(address)):
+            lookup = self._metadata.get(Lookup, address.path)
+            home = Address(address.host or default_host(), address.path)
+            held = self._at(home)
+            repo = held or Repository(key=os.urandom(8).hex(), host=str(home.host), path=home.path)
+            if not self.visible(repo):
+                raise self._absence(address)
+            if held:
+                return held
+            self._metadata.put(repo, repo.key)
+            if self._enter(repo.key, address.path, lookup):
+                return repo
+            self._metadata.delete(Repository, repo.key)  # another writer was first
+        return repo
+
+    def update(self, repo: Repository, **changes: Any) -> Repository:
+        """Change some of a repository's fields, keeping what other writers have done to the rest."""
+        while replace(repo, **changes) != repo and (stored := self.by_key(repo.key)):
+            if self._metadata.swap(Repository, repo.key, stored, replace(stored, **changes)):
+                break
+        return replace(repo, **changes)
+
+    def rename(self, repo: Repository, path: str) -> Repository:
+        """Give a repository another path on its host. Two histories are never merged."""
+        if path == repo.path:
+            return repo
+        while True:
+            lookup, held = self._metadata.get(Lookup, path), self._at(Address(repo.host, path))
+            if held and held.key != repo.key:
+                if held.indexed:
+                    raise InputError(
+                        f"{repo.name} cannot take the name {path}, because another repository is indexed "
+                        "under it. Remove one of the two with `prdup remove`."
+                    )
+                self._metadata.delete(Repository, held.key)
+            if self._enter(repo.key, path, lookup):
+                break
+        former = tuple(old for old in (*repo.former_paths, repo.path) if old != path)
+        renamed = self.update(repo, path=path, former_paths=former)
+        return self.find(renamed.address) or renamed
+
+    def bind(self, address: Address, forge: Forge, forge_id: str) -> Repository:
+        """Record the id that the forge has at an address. If we know that id by another name, it moves here."""
+        name = f"{address.host}#{forge_id}"
+        held = self._at(address)
+        for same in self._holders(name):
+            if same.indexed or not (held and held.indexed):
+                held = self.rename(same, address.path)
+        if held and not held.indexed and held.forge_id not in (None, forge_id):
+            # The tokens of a removed repository must not reach the one that took its name.
+            self._metadata.delete(Repository, held.key)
+        repo = self.reserve(address)
+        self._metadata.put(Lookup((repo.key,)), name)
+        return self.update(repo, forge=forge.kind, forge_id=forge_id, api_url=forge.api_url)
+
+    def _holders(self, name: str) -> list[Repository]:
+        lookup = self._metadata.get(Lookup, name) or Lookup()
+        return list(filter(None, map(self.by_key, lookup.keys)))
+
+    def _at(self, address: Address) -> Repository | None:
+        """Return the repository that holds an address, even if it is not indexed or not visible."""
+        return next((repo for repo in self._holders(address.path) if repo.address == address), None)
+
+    def _enter(self, key: str, path: str, lookup: Lookup | None) -> bool:
+        """Add a key to a path's lookup, unless that has changed since it was read."""
+        keys = tuple(dict.fromkeys((*(lookup.keys if lookup else ()), key)))
+        return self._metadata.swap(Lookup, path, lookup, Lookup(keys))
+
+    def _shows(self, repo: Repository) -> bool:
+        return repo.indexed and self.visible(repo)
+
+    def _choose(self, address: Address, holders: list[Repository]) -> Repository | None:
+        namesakes = [repo for repo in holders if repo.path == address.path and self._shows(repo)]
+        fitting = [repo for repo in namesakes if address.host in (None, repo.host)]
+        if len(fitting) > 1:
+            names = " and ".join(sorted(str(repo.address) for repo in fitting))
+            raise InputError(f"{address} is the name of {names}. Write the one that you mean.")
+        if not fitting:
+            return None
+        return replace(fitting[0], shares_path=True) if len(namesakes) > 1 else fitting[0]
+
+    def _absence(self, address: Address) -> NotIndexedError:
+        for repo in reversed(self._holders(address.path)):
+            if address.path in repo.former_paths and address.host in (None, repo.host) and self._shows(repo):
+                new = (self.find(repo.address) or repo).name
+                return NotIndexedError(f"{address} was renamed. Ask for {new} instead.")
+        return UnknownRepositoryError(str(address))

@@ -1,0 +1,109 @@
+"""Chooses the forge for a repository. No HTTP library is loaded until one is connected."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from platformdirs import user_cache_path
+
+from indexer.errors import InputError
+from indexer.forges.forge import (
+    Batch,
+    Forge,
+    ForgeError,
+    MovedError,
+    ReplacedError,
+    SignatureError,
+    UnavailableError,
+)
+from indexer.forges.github.host import PUBLIC, Host
+from indexer.model import Repository
+
+__all__ = [
+    "Batch",
+    "Forge",
+    "ForgeError",
+    "MovedError",
+    "ReplacedError",
+    "SignatureError",
+    "UnavailableError",
+    "cache_folder",
+    "connect",
+    "default_api_url",
+    "default_host",
+    "host_of",
+    "trusted_api_url",
+]
+
+
+def default_api_url() -> str:
+    return Host.at().api_url
+
+
+def default_host() -> str:
+    """Return the host that OWNER/NAME means when no indexed repository has that path."""
+    return Host.at().name
+
+
+def host_of(api_url: str) -> str:
+    """Return the host whose repositories an API serves."""
+    return Host.at(api_url).name
+
+
+def cache_folder(api_url: str) -> Path:
+    """Return where this user keeps the clones from a forge."""
+    return user_cache_path("prdup", appauthor=False) / quote(Host.at(api_url).site, safe="")
+
+
+def trusted_api_url(repo: Repository) -> str:
+    """Return the API of a repository's host, if this user has ever chosen it.
+
+    Anyone who shares a store can write to it, so the store alone never decides where a token goes.
+    """
+    for host in (Host.at(), Host(PUBLIC)):
+        if host.name == repo.host:
+            return host.api_url
+    if not repo.api_url:
+        raise InputError(
+            f"{repo.name} is on {repo.host}, whose API prdup does not know. For GitHub Enterprise Server, run "
+            f"`prdup index {repo.address} --api-url URL`. For any other forge, index a clone or a file."
+        )
+    noted = Host.at(repo.api_url)
+    if noted.name != repo.host or not any(cache_folder(noted.api_url).glob("*/*.chosen")):
+        raise InputError(
+            f"{repo.name} was synced from {noted.api_url}, not from {default_api_url()}. "
+            "If you trust it with your token, give it to `prdup index` as --api-url."
+        )
+    return noted.api_url
+
+
+def connect(
+    repo: Repository,
+    *,
+    api_url: str | None = None,
+    token: str | None = None,
+    wait: Callable[[str, float], None] = lambda _, seconds: time.sleep(seconds),
+    patience: float = math.inf,
+) -> Forge:
+    """Open the forge that hosts a repository.
+
+    Args:
+        repo: The repository.
+        api_url: The API that the user names for it. It is trusted from now on.
+        token: The default is the user's own for that host.
+        wait: Given a reason and seconds before each retry, it must sleep that long.
+        patience: A rate limit that lasts more seconds than this is raised, and not waited out.
+    """
+    from indexer.forges.github.adapter import GitHub
+    from indexer.forges.github.transport import Transport
+
+    host = Host.at(api_url or trusted_api_url(repo))
+    if api_url:
+        chosen = cache_folder(api_url) / f"{repo.path}.chosen"
+        with suppress(OSError):  # it only saves typing the URL again
+            chosen.parent.mkdir(parents=True, exist_ok=True)
+            chosen.touch()
+    return GitHub(Transport(host, token or host.find_token(), wait=wait, patience=patience))

@@ -1,0 +1,162 @@
+"""The user's data other than records: its types, and how any store keeps them."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from indexer.errors import StoreError
+from indexer.model import Moment, Repository
+
+# A scope is this one, a collection, or "" for what belongs to the whole store.
+CATALOG = "@catalog"
+
+
+class Lookup(Struct, frozen=True):
+    """The keys of the repositories that have, or once had, the path or the forge's id that names it."""
+
+    family: ClassVar[str] = "lookup"
+
+    keys: tuple[str, ...] = ()
+
+
+class SyncState(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a collection has been synced. It is saved with every page."""
+
+    family: ClassVar[str] = "sync"
+
+    position: dict[str, Any] = {}  # only its forge can read it
+    total: int | None = None
+    synced_at: Moment | None = None
+    diffs_through: Moment | None = None  # the latest change that the diffs are known to cover
+
+
+class Grant(Struct, frozen=True):
+    """What a token may do, named by the token's hash. A scope is a repository's key, HOST/OWNER/* or *."""
+
+    family: ClassVar[str] = "token"
+
+    name: str
+    scopes: tuple[str, ...]
+    write: bool
+    created_at: Moment
+
+    def covers(self, repo: Repository) -> bool:
+        return not {repo.key, owner_scope(repo.host, repo.path), "*"}.isdisjoint(self.scopes)
+
+
+def owner_scope(host: str, path: str) -> str:
+    """Return the scope that covers every repository of a path's owner, on that host alone."""
+    return f"{host}/{path.partition('/')[0]}/*"
+
+
+class Session(Struct, frozen=True):
+    """A browser that is signed in, named by its cookie's hash. `token` is the hash of its token."""
+
+    family: ClassVar[str] = "session"
+
+    token: str
+    expires_at: Moment
+
+
+class SignInLink(Struct, frozen=True):
+    """A link that has not been used yet, named by its code's hash."""
+
+    family: ClassVar[str] = "link"
+
+    expires_at: Moment
+
+
+class CommentSettings(Struct, frozen=True, omit_defaults=True):
+    """Whether the service comments in a collection, and from when on any comments are written."""
+
+    family: ClassVar[str] = "comments"
+
+    enabled: bool = False
+    since: Moment | None = None
+
+
+class Comment(Struct, frozen=True):
+    """Our comment on the item whose number names it. The text is None while a write is in doubt."""
+
+    family: ClassVar[str] = "comment"
+
+    text: str | None = None
+    names: tuple[int, ...] = ()
+    deleted: bool = False  # by a person, so it does not come back
+
+
+class Value(Protocol):
+    """A Struct that can be kept as metadata. Its family is part of the store's format."""
+
+    family: ClassVar[str]
+
+
+V = TypeVar("V", bound=Value)
+
+
+class Entries(Protocol):
+    """The named texts in which a store keeps metadata. Reads see every write that has finished."""
+
+    def get(self, scope: str, name: str) -> str | None: ...
+
+    def starting_with(self, scope: str, prefix: str) -> dict[str, str]: ...
+
+    def write(self, scope: str, texts: Mapping[str, str | None]) -> None:
+        """Set each entry, or delete it if its text is None."""
+
+    def swap(self, scope: str, name: str, expected: str | None, text: str | None) -> bool:
+        """Write an entry only if it is still `expected`, and say whether it was."""
+
+
+class Metadata:
+    """The typed values of one scope. Each is found by its type and its name."""
+
+    def __init__(self, entries: Entries, scope: str) -> None:
+        self._entries, self._scope = entries, scope
+
+    def get(self, kind: type[V], name: str = "") -> V | None:
+        text = self._entries.get(self._scope, entry_name(kind, name))
+        return None if text is None else _decode(kind, text)
+
+    def list(self, kind: type[V]) -> dict[str, V]:
+        """Return every value of a type, by name."""
+        prefix = entry_name(kind, "")
+        texts = self._entries.starting_with(self._scope, prefix)
+        return {name.removeprefix(prefix): _decode(kind, text) for name, text in texts.items()}
+
+    def put(self, value: Value, name: str = "") -> None:
+        self._entries.write(self._scope, {entry_name(type(value), name): entry_text(value)})
+
+    def delete(self, kind: type[Value], *names: str) -> None:
+        if names:
+            self._entries.write(self._scope, {entry_name(kind, name): None for name in names})
+
+    def swap(self, kind: type[V], name: str, expected: V | None, value: V | None) -> bool:
+        """Store `value` only if `expected` is still there, and say whether it was. None stands for none."""
+        name = entry_name(kind, name)
+        text = self._entries.get(self._scope, name)
+        if expected != (None if text is None else _decode(kind, text)):
+            return False
+        return self._entries.swap(self._scope, name, text, None if value is None else entry_text(value))
+
+
+def entry_name(kind: type[Value], name: str) -> str:
+    return f"{kind.family}/{name}"
+
+
+def entry_text(value: Value) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def mark_name(a: int, b: int) -> str:
+    """Return the name of a pair's mark, whichever of the two is given first."""
+    return f"{max(a, b)}/{min(a, b)}"
+
+
+def _decode(kind: type[V], text: str) -> V:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"A stored {kind.family} is damaged ({error}).") from error

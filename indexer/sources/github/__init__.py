@@ -1,1 +1,0 @@
-"""Pull requests from GitHub's API. Importing `host` or `state` does not load `requests`."""

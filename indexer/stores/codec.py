@@ -1,0 +1,79 @@
+"""How every store keeps a record: as JSON, apart from its diff and from its marks."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import structs
+
+from indexer.errors import StoreError
+from indexer.metadata import Metadata, entry_name, entry_text, mark_name
+from indexer.model import Decision, Mark, PullRequest, Record, combine
+from indexer.stores.protocol import Marks
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def encode_record(record: Record) -> bytes:
+    return msgspec.json.encode(structs.replace(record, diff=None))
+
+
+def decode_record(encoded: bytes | str, diff: str | None) -> Record:
+    try:
+        record = _decode(encoded)
+    except (ValueError, TypeError) as error:
+        raise damaged(error) from error
+    return record if diff is None else structs.replace(record, diff=diff)
+
+
+def damaged(cause: Exception) -> StoreError:
+    return StoreError(f"A stored record is damaged ({cause}). Remove the repository and index it again.")
+
+
+def update(stored: Record | None, arriving: Record) -> tuple[Record, str]:
+    """Return what to store, and the field of `Changes` that counts it. A new origin alone is no change."""
+    if stored is None:
+        return arriving, "added"
+    new = stored if stored == arriving else combine(stored, arriving)
+    return new, "unchanged" if new == stored or new.as_pull() == stored.as_pull() else "updated"
+
+
+def decisions(metadata: Metadata) -> Marks:
+    """Read a collection's marks, as the decision for each number about each other."""
+    marks: dict[int, dict[int, Decision]] = {}
+    for mark in metadata.list(Mark).values():
+        marks.setdefault(mark.later, {})[mark.earlier] = mark.decision
+        marks.setdefault(mark.earlier, {})[mark.later] = mark.decision
+    return marks
+
+
+def detach_marks(record: Record) -> tuple[Record, list[Mark]]:
+    """Return a record without its marks, and the marks that it carried."""
+    if not (record.duplicate_of or record.distinct_from):
+        return record, []
+    own = record.number
+    carried = [Mark(max(own, other), min(own, other), "duplicate") for other in record.duplicate_of]
+    carried += [Mark(max(own, other), min(own, other), "distinct") for other in record.distinct_from]
+    bare = structs.replace(record, duplicate_of=(), distinct_from=())
+    return bare, [mark for mark in carried if mark.later != mark.earlier]
+
+
+def mark_entries(carried: list[Mark], metadata: Metadata) -> dict[str, str]:
+    """Return the entries to write for imported marks. One that repeats a decision keeps its who and when."""
+    known = decisions(metadata) if carried else {}
+    last = {mark_name(mark.later, mark.earlier): mark for mark in carried}
+    return {
+        entry_name(Mark, name): entry_text(mark)
+        for name, mark in last.items()
+        if known.get(mark.later, {}).get(mark.earlier) != mark.decision
+    }
+
+
+def attach_marks(pulls: Iterable[PullRequest], marks: Marks) -> Iterator[PullRequest]:
+    """Put each mark on both pull requests of its pair."""
+    for pull in pulls:
+        own = sorted(marks.get(pull.number, {}).items())
+        yield structs.replace(
+            pull,
+            duplicate_of=tuple(other for other, mark in own if mark == "duplicate"),
+            distinct_from=tuple(other for other, mark in own if mark == "distinct"),
+        )

@@ -1,0 +1,69 @@
+"""Indexes the commits and diffs of the pull requests in a clone."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from msgspec import structs
+
+from indexer.index import Index
+from indexer.model import Changes, Origin, PullRequest, Record, Repository
+from indexer.refs import parse_repo
+from indexer.sources.git import Clone
+from indexer.sync.watcher import Watcher
+
+# Pull requests for each write. A kill loses one chunk, and each chunk has a fixed cost, so they grow.
+_FIRST_CHUNK, _LARGEST_CHUNK = 8000, 32_000
+
+
+def index_clone(index: Index, repo: str, directory: Path, *, watcher: Watcher | None = None) -> Changes:
+    """Read the pull requests whose heads are new or have moved.
+
+    Args:
+        index: The index to fill.
+        repo: The repository. If it is OWNER/NAME and the clone's remote has that path, it is on that host.
+        directory: A clone that has the refs of the pull requests.
+        watcher: Hears of progress and messages.
+    """
+    address, clone = parse_repo(repo), Clone(directory)
+    clone.require_pulls()
+    if not address.host and clone.address and clone.address.path == address.path:
+        address = clone.address
+    found = index.catalog.reserve(address)
+    found = index.catalog.update(found, forge=found.forge or clone.forge)
+    return index_heads(index, found, clone, watcher or Watcher(), add_new=True)
+
+
+def index_heads(index: Index, repo: Repository, clone: Clone, watcher: Watcher, *, add_new: bool) -> Changes:
+    """Read the moved heads. Without `add_new`, only indexed ones: a ref can outlive its pull request."""
+    watcher.progress("Reading history", 0, None)
+    moved, merged, same = set(clone.heads if add_new else ()), [], 0
+    for pull in index.store.records(repo.pulls, diffs=False) if repo.indexed else ():
+        if pull.number not in clone.heads:
+            continue
+        if pull.commit != clone.heads[pull.number] or pull.commit_fingerprints is None:
+            moved.add(pull.number)
+            continue
+        moved.discard(pull.number)
+        if pull.state is None and (ended := clone.with_outcome(pull)).state:  # a merge moves no head
+            guessed = dict.fromkeys(("state", "merged_at"), Origin("git"))
+            merged.append(structs.replace(ended, origins=pull.origins | guessed))
+        else:
+            same += 1
+    total, changes = len(merged) + len(moved), Changes(unchanged=same)
+    pulls = _reported(chain(merged, clone.read(sorted(moved))), total, watcher)
+    size = _FIRST_CHUNK
+    for first in pulls:
+        changes += index.add_to(repo, chain([first], islice(pulls, size - 1)))
+        size = min(2 * size, _LARGEST_CHUNK)
+    return changes
+
+
+def _reported(pulls: Iterable[PullRequest], total: int, watcher: Watcher) -> Iterator[Record]:
+    lacking = 0
+    for done, pull in enumerate(pulls, 1):
+        watcher.progress("Diffs", done, total)
+        lacking += pull.commit is None
+        yield pull if isinstance(pull, Record) else Record(**structs.asdict(pull), source="git")
+    if lacking:
+        watcher.message(f"The clone is partial, and lacks the diffs of {lacking:,} of its pull requests.")

@@ -1,0 +1,17 @@
+"""How a long run tells its caller what it is doing."""
+
+import time
+
+
+class Watcher:
+    """Hears how a sync goes. Override what you want to show."""
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        """Hear that `done` steps of a stage are finished, out of `total` if that is known."""
+
+    def message(self, text: str) -> None:
+        """Hear something that the user should be told."""
+
+    def wait(self, reason: str, seconds: float) -> None:
+        """Pause before a retry, for the given reason. An override must also take that many seconds."""
+        time.sleep(seconds)
