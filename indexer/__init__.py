@@ -1,20 +1,71 @@
-"""Find duplicate pull requests."""
+"""Find duplicate pull requests. Each name below is loaded on first use, so that `--help` stays quick."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from indexer.errors import PrdupError
-from indexer.model import Match, PullRequest, Verdict
-
 if TYPE_CHECKING:
+    from indexer.client import RemoteIndex
+    from indexer.errors import InputError, NotIndexedError, PrdupError, SourceError, StoreError
     from indexer.index import Index
+    from indexer.interface import Api
+    from indexer.model import (
+        Changes,
+        Group,
+        Heading,
+        Link,
+        Mark,
+        Match,
+        PullRequest,
+        Recall,
+        Scan,
+        Status,
+        Verdict,
+    )
+    from indexer.sources.files import read_pairs, read_pulls
+    from indexer.stores.elastic import ElasticStore
+    from indexer.sync import Synced, Watcher, index_clone
 
-__all__ = ["Index", "Match", "PrdupError", "PullRequest", "Verdict"]
+_MODULES = {
+    "interface": "Api",
+    "index": "Index",
+    "client": "RemoteIndex",
+    "errors": "InputError NotIndexedError PrdupError SourceError StoreError",
+    "model": "Changes Group Heading Link Mark Match PullRequest Recall Scan Status Verdict",
+    "sources.files": "read_pairs read_pulls",
+    "stores.elastic": "ElasticStore",
+    "sync": "Synced Watcher index_clone",
+}
+__all__ = [
+    "Api",
+    "Changes",
+    "ElasticStore",
+    "Group",
+    "Heading",
+    "Index",
+    "InputError",
+    "Link",
+    "Mark",
+    "Match",
+    "NotIndexedError",
+    "PrdupError",
+    "PullRequest",
+    "Recall",
+    "RemoteIndex",
+    "Scan",
+    "SourceError",
+    "Status",
+    "StoreError",
+    "Synced",
+    "Verdict",
+    "Watcher",
+    "index_clone",
+    "read_pairs",
+    "read_pulls",
+]
 
 
 def __getattr__(name: str) -> object:
-    # Help and shell completion should not wait for NumPy.
-    if name == "Index":
-        from indexer.index import Index
-
-        return Index
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(import_module(f"indexer.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

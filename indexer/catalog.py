@@ -22,7 +22,7 @@ class Catalog:
     def __init__(self, store: Store) -> None:
         self.visible: Callable[[Repository], bool] = lambda _: True
         self._store, self._metadata = store, store.metadata(CATALOG)
-        # For each path that was queried: a revision of the catalog, and the path's holders as of then or later.
+        # By path: a revision of the catalog, and the path's holders as of then or later.
         self._queried: dict[str, tuple[object, list[Repository]]] = {}
 
     def repositories(self) -> list[Repository]:
@@ -106,7 +106,7 @@ class Catalog:
         return self.find(renamed.address) or renamed
 
     def bind(self, address: Address, forge: Forge, forge_id: str) -> Repository:
-        """Record the id that the forge has at an address. If we know that id by another name, it moves here."""
+        """Record the forge's id for an address. A repository that has that id already is renamed to it."""
         name = f"{address.host}#{forge_id}"
         held = self._at(address)
         for same in self._holders(name):

@@ -95,19 +95,22 @@ class Index(Api):
         self.catalog.update(repo, indexed=True)
         return changes
 
-    def fetch(self, repo: str, number: int, forge: Forge) -> bool:
-        """Read one pull request and its diff from the forge, store it, and say whether there was one.
+    def fetch(self, repo: Repository, numbers: Iterable[int], forge: Forge) -> list[int]:
+        """Read pull requests and their diffs from the forge, store them, and return the numbers that exist.
 
         Args:
-            repo: An indexed repository.
-            number: The pull request.
+            repo: An indexed repository, from `catalog`.
+            numbers: The pull requests.
             forge: The repository's forge, from `indexer.forges.connect`.
         """
-        found = self.catalog.resolve(repo)
-        if not (batch := forge.pull(found, number)):
-            return False
-        self.add_to(self.identify(found, forge, batch), batch.pulls)
-        return True
+        pulls = []
+        for number in numbers:
+            if batch := forge.pull(repo, number):
+                repo = self.identify(repo, forge, batch)
+                pulls += batch.pulls
+        if pulls:
+            self.add_to(repo, pulls)
+        return [pull.number for pull in pulls]
 
     def identify(self, repo: Repository, forge: Forge, batch: Batch) -> Repository:
         """Tie a repository to the one that a forge has just answered for, and return it.
@@ -167,11 +170,15 @@ class Index(Api):
         if isinstance(query, PullRequest):
             pull = _valid(query)
         else:
-            if fetch and history.repo.api_url and 0 < query <= MAX_NUMBER and not history.pulls([query]):
+            try:
+                pull = _pull(history, query, diffs=method == "full")
+            except UnknownPullRequestError:
+                if not (fetch and history.repo.api_url and 0 < query <= MAX_NUMBER):
+                    raise
                 with closing(connect(history.repo, patience=_FETCH_PATIENCE)) as forge:
-                    self.fetch(repo, query, forge)
+                    self.fetch(history.repo, [query], forge)
                 history = self.history(repo)
-            pull = _pull(history, query, diffs=method == "full")
+                pull = _pull(history, query, diffs=method == "full")
         before = pull.number if earlier and pull.number else MAX_NUMBER + 1
         matches = _find(history, pull, method, k, before)
         others = {other.repo.key: other for other in map(self.history, sorted(also_in))}
@@ -212,7 +219,9 @@ class Index(Api):
                 _pull(history, number, diffs=False)
         metadata, now = self.metadata(history.repo), datetime.now(UTC).replace(microsecond=0)
         if mark:
-            metadata.put(Mark(int(max(a, b)), int(min(a, b)), mark, self._user or _login(), now), mark_name(a, b))
+            metadata.put(
+                Mark(int(max(a, b)), int(min(a, b)), mark, self._user or _login(), now), mark_name(a, b)
+            )
         else:
             metadata.delete(Mark, mark_name(a, b))
 
@@ -297,7 +306,9 @@ class Index(Api):
         """
         repo, address = self.catalog.resolve(old), parse_repo(new)
         if address.host not in (None, repo.host):
-            raise InputError(f"{repo.name} is on {repo.host}. To move it to another host, export and index it.")
+            raise InputError(
+                f"{repo.name} is on {repo.host}. To move it to another host, export and index it."
+            )
         self.catalog.rename(repo, address.path)
 
     def history(self, repo: str) -> History:
@@ -314,7 +325,7 @@ class Index(Api):
         Args:
             repo: The repository whose pull requests they are about. The default is the whole store.
         """
-        return self.store.metadata(str(repo.pulls) if repo else "")
+        return self.store.metadata(repo.pulls if repo else "")
 
     def close(self) -> None:
         """Release the store's files or connections."""

@@ -39,16 +39,6 @@ class Address(NamedTuple):
         return f"{'https://' if could_be_an_owner else ''}{self.host}/{self.path}"
 
 
-class Collection(NamedTuple):
-    """One repository's items of one kind, which are stored and weighted together."""
-
-    key: str
-    kind: Kind = "pull"
-
-    def __str__(self) -> str:
-        return self.key if self.kind == "pull" else f"{self.key}#{self.kind}"
-
-
 class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Who a repository is. Its records and tokens name its `key`, which no rename changes."""
 
@@ -77,8 +67,12 @@ class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return str(self.address) if self.shares_path or self.path.count("/") > 1 else self.path
 
     @property
-    def pulls(self) -> Collection:
-        return Collection(self.key)
+    def pulls(self) -> str:
+        return self.collection("pull")
+
+    def collection(self, kind: Kind) -> str:
+        """Return what a store calls the repository's items of one kind, which are weighted together."""
+        return self.key if kind == "pull" else f"{self.key}#{kind}"
 
     def link(self, number: int) -> str:
         """Return the address of a pull request's page."""

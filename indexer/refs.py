@@ -13,7 +13,9 @@ _NAME = r"(?!\.\.?$)[\w.-]{1,100}"
 _SHORT_NAME = re.compile(f"{_OWNER}/{_NAME}", re.ASCII)
 # Without a scheme, only a dot or a port tells a host from an owner.
 _ADDRESS = re.compile(rf"(?:https?://|(?=[^/]*[.:]))({_HOST})/((?:{_OWNER}/){{1,20}}{_NAME})", re.ASCII)
-_REMOTE = re.compile(r"(?:(?P<scheme>[\w+]+)://)?(?:[^/]*@)?(?P<host>[^/:]*)(?P<port>:\d+(?=/))?[:/](?P<path>.*)")
+_REMOTE = re.compile(
+    r"(?:(?P<scheme>[\w+]+)://)?(?:[^/]*@)?(?P<host>[^/:]*)(?P<port>:\d+(?=/))?[:/](?P<path>.*)"
+)
 _DOMAIN = re.compile(r"(?:(?:alt)?ssh\.)?(.+\.[a-z]+)")
 
 _PAGE = re.compile(r"(.+?)(?:/-)?/(pulls?|merge_requests|issues)/(\d{1,10})(?:[/?#].*)?", re.ASCII)

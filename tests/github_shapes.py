@@ -30,6 +30,7 @@ type PullRequest {
 }
 type PullRequestConnection { totalCount: Int!, pageInfo: PageInfo!, nodes: [PullRequest] }
 type Repository {
+  databaseId: Int
   nameWithOwner: String!
   pullRequest(number: Int!): PullRequest
   pullRequests(first: Int, after: String, orderBy: IssueOrder): PullRequestConnection!
@@ -43,6 +44,7 @@ def execute(repos, query, variables):
         if not (repo := repos.get(f"{owner}/{name}".lower())):
             raise _error("NOT_FOUND", f"Could not resolve to a Repository with the name '{owner}/{name}'.")
         return {
+            "databaseId": repo.id,
             "nameWithOwner": repo.name,
             "pullRequest": partial(_one, repo),
             "pullRequests": partial(_list, repo),
@@ -124,7 +126,7 @@ def rest_pull(repo, pull):
         "state": "open" if pull["state"] == "open" else "closed",
         "draft": pull.get("draft", False),
         "user": author and {"login": author, "type": _kind(author)},
-        "base": {"ref": pull["base"], "repo": {"full_name": repo.name}},
+        "base": {"ref": pull["base"], "repo": {"id": repo.id, "full_name": repo.name}},
         "head": {"ref": pull.get("head", "patch-1"), "repo": None},
         **{name: pull.get(name) for name in ("created_at", "updated_at", "closed_at", "merged_at")},
     }

@@ -21,6 +21,7 @@ from datetime import UTC, datetime, timedelta
 from email.message import Message
 from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -91,6 +92,7 @@ class GitHub:
         self.faults: list[Fault | None] = []  # one for each coming API request
         self.always: Fault | None = None  # when those have run out
         self._routes: list[tuple[str, str, Callable[..., Response]]] = []
+        self._ids = count(1)
         self._lock = threading.RLock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.github = self
@@ -113,7 +115,10 @@ class GitHub:
         return f"{self.now:%Y-%m-%dT%H:%M:%SZ}"
 
     def repo(self, name: str, **options: Any) -> Repo:
-        return self.repos.setdefault(name.lower(), Repo(self, name, len(self.repos) + 1, **options))
+        """The repository that has this name now. A new one may take another's former name."""
+        if name.lower() not in self.repos or self.repos[name.lower()].name.lower() != name.lower():
+            self.repos[name.lower()] = Repo(self, name, next(self._ids), **options)
+        return self.repos[name.lower()]
 
     def rename(self, old: str, new: str) -> None:
         self.repos[new.lower()] = self.repos[old.lower()]

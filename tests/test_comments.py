@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from graphql import parse, validate
+from indexer.sources.github.client import Client
+from indexer.sources.github.host import Host
 
 from indexer import Match
 from indexer.service.comments.plan import Plan
 from indexer.service.comments.posting import VIEWER, Poster
 from indexer.service.comments.text import MARKER, comment_text
-from indexer.sources.github.client import Client
-from indexer.sources.github.host import Host
 from indexer.sync import fetch_missing, sync
 from tests.conftest import SHOP
 from tests.github_standin import TOKEN, bad_gateway

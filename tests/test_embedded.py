@@ -38,8 +38,8 @@ def test_many_segments_score_as_one(embedded, monkeypatch):
         reference = Reference(list(held.values()))
         for number in rng.sample(sorted(held), 4):
             assert_exact(embedded, REPO, reference, held[number], k=20)
-        assert embedded.store.history(REPO).size == len(held)
-    assert len(embedded.store.history(REPO)._segments) > 3
+        assert embedded.history(REPO).size == len(held)
+    assert len(embedded.store.snapshot(embedded.catalog.resolve(REPO).pulls)._segments) > 3
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5)), max_size=600))
@@ -127,7 +127,7 @@ def test_a_changed_analyzer_rebuilds_from_the_records(embedded, folder):
     old_files = set(folder.glob("derived/*"))
     with closing(sqlite3.connect(folder / "prdup.sqlite3")) as connection, connection:
         connection.execute(
-            "UPDATE repos SET manifest = CAST(replace(manifest, ?, 'other') AS BLOB)", [store.VERSION]
+            "UPDATE collections SET manifest = CAST(replace(manifest, ?, 'other') AS BLOB)", [store.VERSION]
         )
     assert_exact(embedded, REPO, Reference(pulls), pulls[0])
     assert old_files.isdisjoint(folder.glob("derived/*"))
@@ -151,7 +151,9 @@ def test_a_store_in_format_1_opens_whole(folder, embedded):
     )
     assert first.diff == "--- a/total.rb\n+++ b/total.rb\n@@ -1 +1 @@\n-floor\n+round\n"
     assert (second.inferred, third.distinct_from) == (("title",), (2,))
-    assert embedded.store.notes("", "") == {"kept": "for the whole store"}
+    with closing(sqlite3.connect(folder / "prdup.sqlite3")) as connection:
+        kept = connection.execute("SELECT name, value FROM metadata WHERE scope = ''").fetchall()
+    assert kept == [("note/kept", "for the whole store")]
     assert [match.number for match in embedded.find(REPO, 2, method="tfidf")] == [1]
     assert embedded.add(REPO, [PullRequest(number=4, title="More")]).added == 1
 

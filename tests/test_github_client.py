@@ -3,14 +3,15 @@
 # ruff: noqa: F811
 
 import random
+from contextlib import closing
 
 import pytest
 
 from indexer.errors import InputError
-from indexer.sources.github.client import Client
-from indexer.sources.github.failures import GitHubError
-from indexer.sources.github.host import Host
-from indexer.sources.github.single import without_context
+from indexer.forges import ForgeError
+from indexer.forges.github.host import Host
+from indexer.forges.github.replies import without_context
+from indexer.forges.github.transport import Transport
 from tests.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, github, secondary_limit  # noqa: F401
 from tests.gitrepo import shop  # noqa: F401
 from tests.test_sync import fill
@@ -23,7 +24,7 @@ def waits():
 
 @pytest.fixture
 def client(github, waits):
-    with Client(Host.at(), TOKEN, wait=lambda _, seconds: waits.append(seconds)) as opened:
+    with closing(Transport(Host.at(), TOKEN, wait=lambda _, seconds: waits.append(seconds))) as opened:
         yield opened
 
 
@@ -68,17 +69,39 @@ def test_a_token_that_cannot_be_sent_safely_is_refused():
         Host.at("https://example.org/api/v3").check("ghp_a\nb")
 
 
-def test_the_token_comes_from_the_variables_and_then_from_gh(tmp_path, monkeypatch):
-    host = Host.at("https://example.org/api/v3")
+def test_the_token_comes_from_the_variables_in_ghs_order_and_then_from_gh(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_API_URL", "https://example.org/api/v3")
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert host.find_token() is None
+    assert Host.at().find_token() is None
     (tmp_path / "gh").write_text('#!/bin/sh\necho "$*"\n')
     (tmp_path / "gh").chmod(0o755)
-    assert host.find_token() == "auth token --hostname example.org"
-    monkeypatch.setenv("GH_TOKEN", "second\n")
-    assert host.find_token() == "second"
-    monkeypatch.setenv("GITHUB_TOKEN", "first")
-    assert host.find_token() == "first"
+    assert Host.at().find_token() == "auth token --hostname example.org"
+    for name in ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN"):
+        monkeypatch.setenv(name, f"{name}\n")
+        assert Host.at().find_token() == name
+
+
+@pytest.mark.parametrize(
+    ("default", "other"),
+    [
+        (None, "https://example.org/api/v3"),
+        (None, "https://api.acme.ghe.com"),
+        ("https://example.org/api/v3", "https://api.github.com"),
+    ],
+)
+def test_the_default_githubs_token_is_found_for_no_other(tmp_path, monkeypatch, default, other):
+    (tmp_path / "gh").write_text('#!/bin/sh\necho "$GH_TOKEN$GITHUB_TOKEN"\n')
+    (tmp_path / "gh").chmod(0o755)
+    variables = {"PATH": str(tmp_path), "GITHUB_API_URL": default or "", "GH_TOKEN": "a", "GITHUB_TOKEN": "b"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert (Host.at().find_token(), Host.at(other).find_token()) == ("a", None)
+
+
+def test_an_enterprise_token_is_not_found_for_github_com(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "a")
+    assert Host.at().find_token() is None
 
 
 def test_a_list_is_followed_over_its_pages_through_failures(github, client, waits):
@@ -98,7 +121,7 @@ def test_a_reply_cannot_send_us_to_another_host(github, client, header):
     with GitHub() as other:
         value = other.api_url if header == "Location" else f'<{other.api_url}>; rel="next"'
         github.faults.append(lambda *_: Response(301 if header == "Location" else 200, [], {header: value}))
-        with pytest.raises(GitHubError, match="points to another host"):
+        with pytest.raises(ForgeError, match="points to another host"):
             list(client.items("/repos/acme/shop/pulls"))
         assert other.requests == []
 
@@ -108,7 +131,7 @@ def test_writes_are_paced_and_a_post_is_repeated_only_after_a_rate_limit(github,
     github.rename("acme/shop", "acme/store")
     github.route("POST", "/notes")(lambda request, _: Response(201, request.json))
     github.faults += [bad_gateway, lambda *given: secondary_limit(*given, seconds=7)]
-    with pytest.raises(GitHubError, match="502"):
+    with pytest.raises(ForgeError, match="502"):
         client.request("POST", "/repos/acme/shop/notes", json={"a": 1})
     assert len(github.requests) == 1
     assert client.request("POST", "/repos/acme/shop/notes", json={"a": 2}).data == {"a": 2}
@@ -117,7 +140,7 @@ def test_writes_are_paced_and_a_post_is_repeated_only_after_a_rate_limit(github,
 
 def test_a_refusal_gives_githubs_reason_at_once(github, client, waits):
     github.always = lambda *_: Response(403, {"message": "Resource protected by SAML enforcement"})
-    with pytest.raises(GitHubError, match="HTTP 403: Resource protected by SAML") as raised:
+    with pytest.raises(ForgeError, match="HTTP 403: Resource protected by SAML") as raised:
         client.request("GET", "/repos/acme/shop")
     assert (raised.value.status, waits) == (403, [])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from graphql import build_schema, coerce_input_value, parse, validate
 
-from indexer.sources.github import graphql as queries
+from indexer.forges.github import listing as queries
 from tests.github_shapes import SCHEMA
 
 

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 
 import msgspec
 import requests
+from indexer.sources.github.state import NOTE, Position, SyncState
 
 from indexer.service.comments.plan import Plan
 from indexer.service.tokens import Tokens
 from indexer.sources.files import read_pulls
-from indexer.sources.github.state import NOTE, Position, SyncState
 from tests.service_harness import comments, delivery, eventually, github, serve  # noqa: F401
 
 REPO = "bitcoin/bitcoin"

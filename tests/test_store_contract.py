@@ -9,7 +9,8 @@ import pytest
 
 from indexer import Index, PullRequest
 from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError, UnknownRepositoryError
-from indexer.model import Changes
+from indexer.metadata import Comment, CommentSettings
+from indexer.model import Changes, Mark, Origin, Record
 from tests.histories import Reference, assert_exact, random_pulls
 
 REPO = "acme/shop"
@@ -204,7 +205,7 @@ def test_marks_survive_reindexing_and_travel_with_an_export(index, tmp_path):
     with Index(tmp_path / "elsewhere") as elsewhere:
         elsewhere.add(REPO, index.export(REPO))
         index.add("acme/back", elsewhere.export(REPO))
-    assert index.store.history("acme/back").marks == {
+    assert index.history("acme/back").marks == {
         1: {2: "duplicate", 3: "distinct"},
         2: {1: "duplicate"},
         3: {1: "distinct"},
@@ -231,7 +232,7 @@ def test_another_client_sees_each_finished_write(index, store_location):
             200
         ]
         index.mark(REPO, 1, 2, "distinct")
-        assert other.store.history(REPO).marks[2] == {1: "distinct"}
+        assert other.history(REPO).marks[2] == {1: "distinct"}
 
 
 def test_writers_and_readers_at_once_lose_nothing(index, store_location):
@@ -250,9 +251,83 @@ def test_writers_and_readers_at_once_lose_nothing(index, store_location):
     assert_exact(index, REPO, Reference(pulls), pulls[-1])
 
 
-def test_notes_are_kept_by_scope_and_prefix(index):
-    for scope, name in [("", "token/a"), ("", "token/b"), ("", "tokens"), (REPO, "token/c")]:
-        index.store.set_note(scope, name, name.upper())
-    index.store.set_note("", "token/b", None)
-    assert index.store.notes("", "token/") == {"token/a": "TOKEN/A"}
+def test_metadata_is_kept_by_scope_type_and_name(index):
+    here, there = index.store.metadata(""), index.store.metadata("another")
+    assert (here.get(Comment, "1"), here.list(Comment)) == (None, {})
+    for name in ("1", "10", "2"):
+        here.put(Comment(name), name)
+    here.put(CommentSettings(enabled=True))
+    there.put(Comment("there"), "3")
+    here.delete(Comment, "2", "never put")
+    assert here.list(Comment) == {"1": Comment("1"), "10": Comment("10")}
+    assert (here.get(Comment, "1"), here.get(CommentSettings)) == (Comment("1"), CommentSettings(True))
     assert index.status() == []
+
+
+def test_a_swap_changes_only_the_value_that_was_expected(index):
+    metadata, first, second = index.metadata(), Comment("first"), Comment("second")
+    steps = [(first, second), (None, first), (None, second), (second, None), (first, second), (second, None)]
+    assert [metadata.swap(Comment, "1", *step) for step in steps] == [False, True, False, False, True, True]
+    assert metadata.get(Comment, "1") is None
+
+
+def test_swaps_from_many_clients_lose_nothing(index, store_location):
+    def append(number):
+        with Index(store_location) as own:
+            while True:
+                seen = own.metadata().get(Comment)
+                if own.metadata().swap(
+                    Comment, "", seen, Comment(names=(*(seen or Comment()).names, number))
+                ):
+                    return
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, range(12)))
+    assert sorted(index.metadata().get(Comment).names) == list(range(12))
+
+
+def test_writers_that_start_together_make_one_repository(index, store_location):
+    def write(number):
+        with Index(store_location) as own:
+            own.add(REPO, random_pulls([number]))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(1, 5)))
+    assert [(status.repo, status.pulls) for status in index.status()] == [(REPO, 4)]
+
+
+def test_issues_are_a_collection_of_their_own(index):
+    index.add(REPO, random_pulls(range(1, 51)))
+    before = index.find(REPO, 9, method="tfidf")
+    issues = index.catalog.resolve(REPO).collection("issue")
+    index.store.add(issues, [Record(number=n, title=before[0].title, duplicate_of=(1,)) for n in (1, 9)])
+    assert index.find(REPO, 9, method="tfidf") == before
+    assert (index.store.snapshot(issues).size, index.store.snapshot(issues).marks[9]) == (2, {1: "duplicate"})
+    assert [(status.pulls, status.marks) for status in index.status()] == [(50, 0)]
+
+
+def test_a_mark_says_who_and_when_and_an_import_of_it_changes_neither(index, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "maintainer")
+    index.add(REPO, random_pulls([1, 2]))
+    index.mark(REPO, 1, 2, "duplicate")
+    [mark] = index.marks(REPO)
+    assert mark == Mark(2, 1, "duplicate", "maintainer", mark.at)
+    assert abs(datetime.now(UTC) - mark.at).total_seconds() < 600
+    index.add(REPO, list(index.export(REPO)))
+    assert index.marks(REPO) == [mark]
+
+
+def test_each_field_keeps_where_it_came_from(index):
+    cut = {"inferred": ("files",), "origins": {"files": Origin("forge", day(2), cut=True)}}
+    index.add(REPO, [PullRequest(number=1, title="Old", head="fix", updated_at=day(1))])
+    index.add(REPO, [Record(number=1, title="New", files=("a",), updated_at=day(2), source="forge", **cut)])
+    index.add(REPO, [Record(number=1, title="wip", body="Why", inferred=("title", "body"), source="git")])
+    assert index.add(REPO, list(index.export(REPO))) == Changes(unchanged=1)
+    record = index.history(REPO).pulls([1])[1]
+    assert {name: record.origin(name) for name in ("title", "head", "body", "files")} == {
+        "title": Origin("forge", day(2)),
+        "head": Origin("file", day(1)),
+        "body": Origin("git"),
+        "files": Origin("forge", day(2), cut=True),
+    }
+    assert index.get(REPO, 1).inferred == ("body", "files")

@@ -12,6 +12,7 @@ import pytest
 
 from indexer import PullRequest
 from indexer.errors import InputError, SourceError
+from indexer.metadata import SyncState
 from indexer.model import Changes
 from indexer.sync import Watcher, sync
 from tests.github_standin import (
@@ -281,8 +282,10 @@ def test_a_cursor_that_is_no_longer_valid_starts_the_list_again(github, embedded
     repo = fill(github, 60)
     with pytest.raises(KeyboardInterrupt):
         run(embedded, watcher=interrupt_at(2))
-    note = embedded.store.notes(REPO, "github")["github"]
-    embedded.store.set_note(REPO, "github", note.replace('"backfill":"', '"backfill":"x'))
+    metadata = embedded.metadata(embedded.catalog.resolve(REPO))
+    state = metadata.get(SyncState)
+    state.position["positions"]["graphql"]["backfill"] = "x"
+    metadata.put(state)
     run(embedded)
     assert titles(embedded) == on_github(repo)
 
@@ -340,8 +343,7 @@ def test_a_reply_of_another_shape_gets_a_message(github, embedded, api, body):
 def test_the_url_given_once_is_remembered_on_this_machine_only(github, embedded, monkeypatch, tmp_path):
     fill(github, 1)
     with GitHub() as default:
-        monkeypatch.setattr("indexer.sources.github.host.PUBLIC", default.api_url)
-        monkeypatch.delenv("GITHUB_API_URL")
+        monkeypatch.setenv("GITHUB_API_URL", default.api_url)
         run(embedded, api_url=github.api_url)
         assert run(embedded).text == Changes(unchanged=1)
         github.requests.clear()

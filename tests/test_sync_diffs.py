@@ -12,9 +12,9 @@ from base64 import b64encode
 import pytest
 
 from indexer import PullRequest
-from indexer.errors import InputError, SourceError
+from indexer.errors import InputError, SourceError, UnknownPullRequestError
 from indexer.model import Changes
-from indexer.sync import fetch_missing, sync
+from indexer.sync import sync
 from tests.github_standin import TOKEN, GitHub, Response, github, secondary_limit  # noqa: F401
 from tests.gitrepo import shop  # noqa: F401
 from tests.test_sync import REPO, api, fill, run  # noqa: F401
@@ -120,7 +120,8 @@ def test_find_fetches_a_number_that_is_not_indexed_yet(github, embedded, prdup, 
         == "diff --git a/cart.rb b/cart.rb\n--- a/cart.rb\n+++ b/cart.rb\n@@ -2 +2 @@\n-sum\n+round\n"
     )
     assert (pull.files, pull.closes) == (("cart.rb",), (9,) if api == "graphql" else None)
-    assert not fetch_missing(embedded, REPO, 5)
+    with pytest.raises(UnknownPullRequestError):
+        embedded.find(REPO, 5, fetch=True)
 
 
 def test_one_too_large_to_diff_is_fetched_without(github, embedded):
@@ -131,7 +132,7 @@ def test_one_too_large_to_diff_is_fetched_without(github, embedded):
         None,
         lambda *_: Response(422, {"message": "This diff is taking too long to generate."}),
     ]
-    assert fetch_missing(embedded, REPO, 2)
+    embedded.find(REPO, 2, fetch=True)
     assert (embedded.get(REPO, 2).title, embedded.get(REPO, 2).diff) == ("Vendor everything", None)
 
 
@@ -140,24 +141,26 @@ def test_a_query_does_not_wait_out_a_long_rate_limit(github, embedded):
     run(embedded)
     github.always = lambda *given: secondary_limit(*given, seconds=1800)
     with pytest.raises(SourceError, match="Try again in 30 minutes"):
-        fetch_missing(embedded, REPO, 2)
+        embedded.find(REPO, 2, fetch=True)
 
 
-def test_a_note_in_a_shared_store_cannot_redirect_the_token(github, embedded):
+def test_a_shared_store_cannot_redirect_the_token(github, embedded):
     fill(github, 1)
     run(embedded)
     with GitHub() as other:
-        embedded.store.set_note(REPO, "github", json.dumps({"api_url": other.api_url}))
+        host = other.site.removeprefix("http://")
+        embedded.catalog.update(embedded.catalog.resolve(REPO), host=host, api_url=other.api_url)
         with pytest.raises(InputError, match="If you trust it with your token"):
-            fetch_missing(embedded, REPO, 2)
+            embedded.find(REPO, 2, fetch=True)
         assert other.requests == []
 
 
 def test_a_repository_from_files_is_never_fetched_and_loads_no_http_client(github, embedded):
     embedded.add(REPO, [PullRequest(number=1, title="From a file")])
     script = (
-        "import sys, indexer.sync as s\n"
-        "print(s.fetch_missing(s.Index(), 'acme/shop', 2), 'requests' in sys.modules)"
+        "import sys, indexer\n"
+        "try: indexer.Index().find('acme/shop', 2, fetch=True)\n"
+        "except indexer.NotIndexedError: print('requests' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False False\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
     assert github.requests == []

@@ -19,10 +19,12 @@ from indexer.forges.forge import (
     SignatureError,
     UnavailableError,
 )
+from indexer.forges.github.deliveries import MAX_DELIVERY, read_delivery
 from indexer.forges.github.host import PUBLIC, Host
 from indexer.model import Repository
 
 __all__ = [
+    "MAX_DELIVERY",
     "Batch",
     "Forge",
     "ForgeError",
@@ -35,6 +37,7 @@ __all__ = [
     "default_api_url",
     "default_host",
     "host_of",
+    "read_delivery",
     "trusted_api_url",
 ]
 
@@ -63,13 +66,14 @@ def trusted_api_url(repo: Repository) -> str:
 
     Anyone who shares a store can write to it, so the store alone never decides where a token goes.
     """
-    for host in (Host.at(), Host(PUBLIC)):
-        if host.name == repo.host:
-            return host.api_url
+    if repo.host == default_host():
+        return default_api_url()
+    if repo.host == Host(PUBLIC).name and (repo.api_url or not repo.indexed):
+        return PUBLIC
     if not repo.api_url:
         raise InputError(
-            f"{repo.name} is on {repo.host}, whose API prdup does not know. For GitHub Enterprise Server, run "
-            f"`prdup index {repo.address} --api-url URL`. For any other forge, index a clone or a file."
+            f"{repo.path} is on {repo.host}, not on {default_host()}. If that is a GitHub, give "
+            "`prdup index` its API as --api-url. For any other forge, index a clone or a file."
         )
     noted = Host.at(repo.api_url)
     if noted.name != repo.host or not any(cache_folder(noted.api_url).glob("*/*.chosen")):

@@ -24,7 +24,9 @@ class MovedError(ForgeError):
     """The repository has another path now."""
 
     def __init__(self, repo: Repository, path: str) -> None:
-        super().__init__(f"{repo.name} is now {path}. Run `prdup index {repo.name}` to move its history.", 301)
+        super().__init__(
+            f"{repo.name} is now {path}. Run `prdup index {repo.name}` to move its history.", 301
+        )
         self.path = path
 
 

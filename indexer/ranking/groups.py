@@ -28,7 +28,7 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
     ]
     covered = {link.pull.number: link for link in reversed(likely) if link.match.state == "merged"}
     return Scan(
-        history.repo, len(headings), tuple(groups), tuple(covered[number] for number in sorted(covered))
+        history.repo.name, len(headings), tuple(groups), tuple(covered[number] for number in sorted(covered))
     )
 
 

@@ -58,7 +58,7 @@ class Query:
 
     @cached_property
     def citations(self) -> dict[int, str]:
-        return citations(self.pull, self.history.repo) if self.parts["references"] else {}
+        return citations(self.pull, self.history.repo.path) if self.parts["references"] else {}
 
     def for_retrieval(self) -> Vector:
         """The terms that tell most for the postings that they cost."""

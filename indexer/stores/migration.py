@@ -43,19 +43,58 @@ def convert(
     scopes: dict[str, dict[str, str]] = defaultdict(dict)
     for scope, name, text in notes:
         scopes[scope][name] = text
-    shared = scopes.pop("", {})
     repos = {name: _repository(name, scopes[name], records) for name in names}
-    for old, new in _renames(shared, repos):
+    for old, new in _renames(scopes[""], repos):
         repos[new] = msgspec.structs.replace(repos[new], former_paths=(*repos[new].former_paths, old))
-    values = [(key, *named) for key in repos for named in _of_repository(scopes[key])]
-    values += [("", *named) for named in _of_store(shared, repos)]
-    values += [(CATALOG, *named) for named in _catalog(repos)]
-    return [(scope, entry_name(type(value), name), entry_text(value)) for scope, name, value in values]
+    entries = {}
+    for scope, texts in scopes.items():
+        for name, text in texts.items():
+            try:
+                if converted := _convert(name, texts, repos):
+                    entries[scope, entry_name(type(converted[1]), converted[0])] = entry_text(converted[1])
+            except (LookupError, TypeError, ValueError):  # it is of no use, but it is not ours to delete
+                entries[scope, f"note/{name}"] = text
+    for name, value in _catalog(repos):
+        entries[CATALOG, entry_name(type(value), name)] = entry_text(value)
+    return [(*place, text) for place, text in entries.items()]
+
+
+def _convert(note: str, notes: Texts, repos: dict[str, Repository]) -> tuple[str, Value] | None:
+    """Return the name and the value that a note becomes, or None if it becomes part of a repository."""
+    text, (family, _, name) = notes[note], note.partition("/")
+    match family:
+        case "mark":
+            later, earlier = map(int, name.split("/"))
+            return name, Mark(later, earlier, "duplicate" if text == "duplicate" else "distinct")
+        case "comment":
+            return name, msgspec.json.decode(text, type=Comment)
+        case "comments":
+            since = notes.get("comments/since")
+            enabled = "comments/enabled" in notes
+            return "", CommentSettings(enabled, datetime.fromisoformat(since) if since else None)
+        case "github":
+            state = json.loads(text)
+            position = {key: state[key] for key in ("positions", "page_size") if key in state}
+            return "", msgspec.convert(state | {"position": position}, SyncState)
+        case "token":
+            grant = msgspec.json.decode(text, type=Grant)
+            scopes = {new for old in grant.scopes for new in _scopes(old, repos)}
+            return name, msgspec.structs.replace(grant, scopes=tuple(sorted(scopes)))
+        case "session":
+            session = msgspec.json.decode(text, type=Session)
+            return name, Session(session.token.removeprefix("token/"), session.expires_at)
+        case "link":
+            return name, msgspec.json.decode(text, type=SignInLink)
+    if note == "webhook" or note.startswith("renamed:"):
+        return None
+    raise LookupError(note)
 
 
 def _repository(name: str, notes: Texts, records: Callable[[str], Iterable[PullRequest]]) -> Repository:
     """Take the host from the last sync or delivery, or else from the records, or else the default one."""
-    api_url = _sync(notes)[0] or (default_api_url() if "webhook" in notes else None)
+    api_url = default_api_url() if notes.keys() & {"github", "webhook"} else None
+    with suppress(LookupError, TypeError, ValueError):
+        api_url = json.loads(notes["github"])["api_url"]
     if api_url:
         host = host_of(api_url)
         return Repository(key=name, host=host, path=name, forge="github", api_url=api_url, indexed=True)
@@ -64,47 +103,14 @@ def _repository(name: str, notes: Texts, records: Callable[[str], Iterable[PullR
     return Repository(key=name, host=next(hosts, None) or default_host(), path=name, indexed=True)
 
 
-def _sync(notes: Texts) -> tuple[str | None, SyncState | None]:
-    with suppress(LookupError, TypeError, ValueError):  # format 1 also started over after an unreadable one
-        note = json.loads(notes["github"])
-        position = {name: note[name] for name in ("positions", "page_size") if name in note}
-        return note["api_url"], msgspec.convert(note | {"position": position}, SyncState)
-    return None, None
-
-
 def _renames(notes: Texts, repos: Mapping[str, Repository]) -> Iterator[tuple[str, str]]:
     """Yield each former name, with the indexed name that it leads to."""
-    steps = _family(notes, "renamed:")
+    steps = {name.removeprefix("renamed:"): new for name, new in notes.items() if name.startswith("renamed:")}
     for old, new in steps.items():
         for _ in steps:  # no chain is longer, unless it is a circle
             new = new if new in repos else steps.get(new, new)
         if new in repos and new != old:
             yield old, new
-
-
-def _of_repository(notes: Texts) -> Iterator[tuple[str, Value]]:
-    for pair, text in _family(notes, "mark/").items():
-        later, earlier = map(int, pair.split("/"))
-        yield pair, Mark(later, earlier, "duplicate" if text == "duplicate" else "distinct")
-    for number, text in _family(notes, "comment/").items():
-        yield number, msgspec.json.decode(text, type=Comment)
-    if settings := _family(notes, "comments/"):
-        since = datetime.fromisoformat(settings["since"]) if "since" in settings else None
-        yield "", CommentSettings("enabled" in settings, since)
-    if state := _sync(notes)[1]:
-        yield "", state
-
-
-def _of_store(notes: Texts, repos: dict[str, Repository]) -> Iterator[tuple[str, Value]]:
-    for digest, text in _family(notes, "token/").items():
-        grant = msgspec.json.decode(text, type=Grant)
-        scopes = {new for old in grant.scopes for new in _scopes(old, repos)}
-        yield digest, msgspec.structs.replace(grant, scopes=tuple(sorted(scopes)))
-    for digest, text in _family(notes, "session/").items():
-        session = msgspec.json.decode(text, type=Session)
-        yield digest, Session(session.token.removeprefix("token/"), session.expires_at)
-    for digest, text in _family(notes, "link/").items():
-        yield digest, msgspec.json.decode(text, type=SignInLink)
 
 
 def _scopes(scope: str, repos: dict[str, Repository]) -> list[str]:
@@ -128,7 +134,3 @@ def _catalog(repos: dict[str, Repository]) -> Iterator[tuple[str, Value]]:
             holders[path].append(key)
     for path, keys in holders.items():
         yield path, Lookup(tuple(keys))
-
-
-def _family(notes: Texts, prefix: str) -> dict[str, str]:
-    return {name.removeprefix(prefix): text for name, text in notes.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""What every store offers. A store knows collections by their keys, and never by a repository's name."""
+"""What every store offers. It knows each collection by `Repository.collection`, and no repository's name."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -6,7 +6,7 @@ from typing import Protocol
 from indexer.analysis.bags import Bags, Floats, Ints
 from indexer.analysis.tfidf import Vector
 from indexer.metadata import Metadata
-from indexer.model import Changes, Collection, Decision, PullRequest, Record, Repository, Status
+from indexer.model import Changes, Decision, PullRequest, Record, Repository, Status
 
 Marks = Mapping[int, Mapping[int, Decision]]  # in both directions
 
@@ -59,27 +59,25 @@ class History:
 class Store(Protocol):
     """Safe to share between threads. Reading a collection that it lacks raises UnknownRepositoryError."""
 
-    def status(self, collection: Collection) -> Status:
+    def status(self, collection: str) -> Status:
         """Count the records, the open ones and the diffs, and say when `add` last ran."""
 
-    def snapshot(self, collection: Collection) -> Snapshot:
+    def snapshot(self, collection: str) -> Snapshot:
         """Open a collection for searching. It shows every write that has finished, from any process."""
 
-    def records(
-        self, collection: Collection, *, diffs: bool = True, only_open: bool = False
-    ) -> Iterator[Record]:
+    def records(self, collection: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
         """Yield the records by ascending number, in bounded memory."""
 
-    def add(self, collection: Collection, records: Iterable[Record]) -> Changes:
+    def add(self, collection: str, records: Iterable[Record]) -> Changes:
         """Store each record through `combine`, and its marks as metadata. A new collection is created.
 
         If iterating raises, nothing changes.
         """
 
-    def remove(self, collection: Collection, numbers: Sequence[int]) -> int:
+    def remove(self, collection: str, numbers: Sequence[int]) -> int:
         """Forget records, and say how many there were."""
 
-    def drop(self, collection: Collection) -> None:
+    def drop(self, collection: str) -> None:
         """Forget a collection and its metadata, or whatever is left of them."""
 
     def metadata(self, scope: str) -> Metadata:

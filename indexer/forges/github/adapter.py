@@ -49,7 +49,9 @@ class GitHub:
             start = replace(other, refresh=None)  # REST has nothing to add to a history that GraphQL has read
         for page, reached in read_changes(lister, start):
             progress = Progress(positions={**progress.positions, lister.api: reached}, page_size=lister.size)
-            newest = max((place.newest for place in progress.positions.values() if place.newest), default=None)
+            newest = max(
+                (place.newest for place in progress.positions.values() if place.newest), default=None
+            )
             yield Batch(page.forge_id, page.pulls, msgspec.to_builtins(progress), page.total, newest)
 
     def pull(self, repo: Repository, number: int) -> Batch | None:
@@ -76,7 +78,8 @@ class GitHub:
     def require_writer(self) -> None:
         if not self.token:
             raise InputError(
-                f"Comments need a GitHub token that may write to pull requests. Set {self._host.token_advice}."
+                f"Comments need a GitHub token that may write to pull requests. "
+                f"Set {self._host.token_advice}."
             )
 
     def own_comments(self, repo: Repository, number: int) -> dict[str, str]:

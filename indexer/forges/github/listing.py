@@ -210,5 +210,3 @@ def _has_code(error: dict[str, Any]) -> bool:
 
 def _repository(reply: Any) -> Any:
     return (reply.get("data") or {}).get("repository") or {}
-
-

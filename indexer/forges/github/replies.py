@@ -71,7 +71,9 @@ def _with_paths(record: Record, paths: list[str], *, cut: bool) -> Record:
     record = replace(record, files=tuple(map(_text, paths)))
     if not cut:
         return record
-    return replace(record, inferred=("files",), origins={"files": Origin("forge", record.updated_at, cut=True)})
+    return replace(
+        record, inferred=("files",), origins={"files": Origin("forge", record.updated_at, cut=True)}
+    )
 
 
 def _nodes(connection: Json) -> Iterator[Json]:

@@ -242,7 +242,9 @@ def _check(host: Host, response: requests.Response, data: Any) -> None:
     if status >= 500:
         raise OverloadError(f"{host.name} is failing with HTTP {status}. Try again later.", status)
     if status >= 300:
-        raise ForgeError(f"{host.name} refused the request with HTTP {status}: {said or response.reason}", status)
+        raise ForgeError(
+            f"{host.name} refused the request with HTTP {status}: {said or response.reason}", status
+        )
 
 
 def graphql_errors(data: Any) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ import msgspec
 from indexer.analysis.batches import count_batches
 from indexer.errors import StoreError, UnknownRepositoryError
 from indexer.metadata import Metadata
-from indexer.model import Changes, Collection, Mark, Record, Status
+from indexer.model import Changes, Mark, Record, Status
 from indexer.stores.codec import decisions, mark_entries
 from indexer.stores.embedded import tables, writing
 from indexer.stores.embedded.arrays import DamagedError, Folder
@@ -51,10 +51,10 @@ class EmbeddedStore:
     def __init__(self, directory: str | PathLike[str]) -> None:
         self._database = Database(Path(directory).expanduser().absolute())
         self._folder = Folder(self._database.folder / "derived")
-        self._snapshots: dict[Collection, tuple[object, EmbeddedSnapshot]] = {}
-        self._statuses: dict[Collection, tuple[object, Status]] = {}
+        self._snapshots: dict[str, tuple[object, EmbeddedSnapshot]] = {}
+        self._statuses: dict[str, tuple[object, Status]] = {}
 
-    def status(self, collection: Collection) -> Status:
+    def status(self, collection: str) -> Status:
         """Counting reads every record, so the answer is kept until something is written."""
         commits = self._commits()
         seen, status = self._statuses.get(collection, (None, None))
@@ -62,7 +62,7 @@ class EmbeddedStore:
             self._statuses[collection] = _, status = commits, self._count(collection)
         return status
 
-    def snapshot(self, collection: Collection) -> EmbeddedSnapshot:
+    def snapshot(self, collection: str) -> EmbeddedSnapshot:
         commits = self._commits()
         seen, snapshot = self._snapshots.get(collection, (None, None))
         if snapshot and not snapshot.untouched():
@@ -70,29 +70,31 @@ class EmbeddedStore:
         if snapshot is None or seen != commits:
             if snapshot is None or snapshot.source != self._column(collection, "manifest"):
                 snapshot = self._open(collection)
-            snapshot.marks = decisions(self.metadata(str(collection)))
+            snapshot.marks = decisions(self.metadata(collection))
             snapshot.catalog_revision = commits
             self._snapshots[collection] = commits, snapshot
         return snapshot
 
-    def records(self, collection: Collection, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
+    def records(self, collection: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
         query = tables.select_range(self._column(collection, "name")[0], diffs=diffs, only_open=only_open)
         return map(tables.decode, self._database.stream(*query))
 
-    def add(self, collection: Collection, records: Iterable[Record]) -> Changes:
+    def add(self, collection: str, records: Iterable[Record]) -> Changes:
         tally: Counter[str] = Counter()
         marks: list[Mark] = []
         with self._transaction() as connection:
-            connection.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", [str(collection)])
+            connection.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", [collection])
             row_id, manifest = self._sound_manifest(connection, collection)
             changed = (tables.save(connection, row_id, b, tally, marks) for b in tables.batches(records))
-            _set_manifest(connection, collection, writing.apply(self._folder, manifest, count_batches(changed)))
-            tables.write_entries(connection, str(collection), mark_entries(marks, self.metadata(str(collection))))
+            _set_manifest(
+                connection, collection, writing.apply(self._folder, manifest, count_batches(changed))
+            )
+            tables.write_entries(connection, collection, mark_entries(marks, self.metadata(collection)))
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            connection.execute("UPDATE collections SET indexed_at = ? WHERE name = ?", [now, str(collection)])
+            connection.execute("UPDATE collections SET indexed_at = ? WHERE name = ?", [now, collection])
         return Changes(**tally)
 
-    def remove(self, collection: Collection, numbers: Sequence[int]) -> int:
+    def remove(self, collection: str, numbers: Sequence[int]) -> int:
         removed = list(self.snapshot(collection).pulls(numbers))
         with self._transaction() as connection:
             row_id, manifest = self._sound_manifest(connection, collection)
@@ -101,12 +103,13 @@ class EmbeddedStore:
             _set_manifest(connection, collection, writing.apply(self._folder, manifest, [], removed))
         return len(removed)
 
-    def drop(self, collection: Collection) -> None:
+    def drop(self, collection: str) -> None:
         with self._transaction() as connection:
-            for (row_id,) in connection.execute("SELECT id FROM collections WHERE name = ?", [str(collection)]).fetchall():
-                connection.execute("DELETE FROM records WHERE id BETWEEN ? AND ?", tables.id_range(row_id))
-            connection.execute("DELETE FROM metadata WHERE scope = ?", [str(collection)])
-            connection.execute("DELETE FROM collections WHERE name = ?", [str(collection)])
+            row = connection.execute("SELECT id FROM collections WHERE name = ?", [collection]).fetchone()
+            if row:
+                connection.execute("DELETE FROM records WHERE id BETWEEN ? AND ?", tables.id_range(*row))
+            connection.execute("DELETE FROM metadata WHERE scope = ?", [collection])
+            connection.execute("DELETE FROM collections WHERE name = ?", [collection])
         self._snapshots.pop(collection, None)
 
     def metadata(self, scope: str) -> Metadata:
@@ -121,19 +124,21 @@ class EmbeddedStore:
         """Differs after any write, from any process."""
         return self._database.read("PRAGMA data_version")
 
-    def _count(self, collection: Collection) -> Status:
+    def _count(self, collection: str) -> Status:
         row_id, indexed_at = self._column(collection, "indexed_at")
         sql = "SELECT count(*), total(open), count(length(diff)) FROM records WHERE id BETWEEN ? AND ?"
         [(pulls, still_open, diffs)] = self._database.read(sql, tables.id_range(row_id))
         when = datetime.fromisoformat(indexed_at)
-        return Status(repo=str(collection), pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
+        return Status(repo=collection, pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
 
-    def _column(self, collection: Collection, column: str) -> tuple[int, Any]:
-        for row_id, value in self._database.read(f"SELECT id, {column} FROM collections WHERE name = ?", [str(collection)]):
+    def _column(self, collection: str, column: str) -> tuple[int, Any]:
+        for row_id, value in self._database.read(
+            f"SELECT id, {column} FROM collections WHERE name = ?", [collection]
+        ):
             return row_id, value
-        raise UnknownRepositoryError(str(collection))
+        raise UnknownRepositoryError(collection)
 
-    def _open(self, collection: Collection) -> EmbeddedSnapshot:
+    def _open(self, collection: str) -> EmbeddedSnapshot:
         source = self._column(collection, "manifest")
         while True:
             with suppress(DamagedError):
@@ -146,11 +151,13 @@ class EmbeddedStore:
                 if (source := self._column(collection, "manifest")) == failed:
                     raise StoreError(f"Cannot rebuild the derived files in {self._database.folder}.")
 
-    def _sound_manifest(self, connection: sqlite3.Connection, collection: Collection) -> tuple[int, Manifest]:
+    def _sound_manifest(self, connection: sqlite3.Connection, collection: str) -> tuple[int, Manifest]:
         """Return the collection's id and manifest, made again from its records if need be."""
-        row = connection.execute("SELECT id, manifest FROM collections WHERE name = ?", [str(collection)]).fetchone()
+        row = connection.execute(
+            "SELECT id, manifest FROM collections WHERE name = ?", [collection]
+        ).fetchone()
         if row is None:
-            raise UnknownRepositoryError(str(collection))
+            raise UnknownRepositoryError(collection)
         row_id, manifest = row
         with suppress(DamagedError):
             return row_id, writing.checked(self._folder, _parse(manifest))
@@ -181,5 +188,7 @@ def _parse(manifest: bytes | None) -> Manifest:
     raise DamagedError("manifest")
 
 
-def _set_manifest(connection: sqlite3.Connection, collection: Collection, manifest: Manifest) -> None:
-    connection.execute("UPDATE collections SET manifest = ? WHERE name = ?", [msgspec.json.encode(manifest), str(collection)])
+def _set_manifest(connection: sqlite3.Connection, collection: str, manifest: Manifest) -> None:
+    connection.execute(
+        "UPDATE collections SET manifest = ? WHERE name = ?", [msgspec.json.encode(manifest), collection]
+    )
