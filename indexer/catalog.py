@@ -27,13 +27,14 @@ class Catalog:
 
     def repositories(self) -> list[Repository]:
         """Return the indexed repositories, by name."""
-        indexed = [repo for repo in self._metadata.list(Repository).values() if self._shows(repo)]
+        indexed = list(filter(self._shows, map(self._checked, self._metadata.list(Repository).values())))
         paths = Counter(repo.path for repo in indexed)
         named = [replace(repo, shares_path=paths[repo.path] > 1) for repo in indexed]
         return sorted(named, key=lambda repo: repo.name)
 
     def by_key(self, key: str) -> Repository | None:
-        return self._metadata.get(Repository, key)
+        repo = self._metadata.get(Repository, key)
+        return repo and self._checked(repo)
 
     def find(self, address: Address) -> Repository | None:
         """Return the indexed repository at an address, if there is one."""
@@ -81,8 +82,9 @@ class Catalog:
 
     def update(self, repo: Repository, **changes: Any) -> Repository:
         """Change some of a repository's fields, keeping what other writers have done to the rest."""
-        while replace(repo, **changes) != repo and (stored := self.by_key(repo.key)):
-            if self._metadata.swap(Repository, repo.key, stored, replace(stored, **changes)):
+        while stored := self._metadata.get(Repository, repo.key):
+            changed = replace(stored, **changes)
+            if changed == stored or self._metadata.swap(Repository, repo.key, stored, changed):
                 break
         return replace(repo, **changes)
 
@@ -118,6 +120,13 @@ class Catalog:
         repo = self.reserve(address)
         self._metadata.put(Lookup((repo.key,)), name)
         return self.update(repo, forge=forge.kind, forge_id=forge_id, api_url=forge.api_url)
+
+    def _checked(self, repo: Repository) -> Repository:
+        """Notice the records of a first write that was cut short before it could say that they are there."""
+        with suppress(NotIndexedError):
+            if not repo.indexed and self._store.status(repo.pulls):
+                return replace(repo, indexed=True)
+        return repo
 
     def _holders(self, name: str) -> list[Repository]:
         lookup = self._metadata.get(Lookup, name) or Lookup()

@@ -25,7 +25,7 @@ class Pair:
 
     @cached_property
     def their_citations(self) -> dict[int, str]:
-        return wording.citations(self.other, self.evidence.query.history.repo)
+        return wording.citations(self.other, self.evidence.query.history.repo.path)
 
     def cosine(self, field: str) -> float:
         return float(self.evidence.cosines[self.row, FIELD[field]])

@@ -33,7 +33,7 @@ from indexer.refs import parse_ref
 Note = tuple[str, str, str]  # a scope, a name and a text
 Texts = Mapping[str, str]
 
-SAMPLE = 100  # records that are read for an address
+_SAMPLE = 100  # records that are read for an address
 
 
 def convert(
@@ -91,16 +91,16 @@ def _convert(note: str, notes: Texts, repos: dict[str, Repository]) -> tuple[str
 
 
 def _repository(name: str, notes: Texts, records: Callable[[str], Iterable[PullRequest]]) -> Repository:
-    """Take the host from the last sync or delivery, or else from the records, or else the default one."""
-    api_url = default_api_url() if notes.keys() & {"github", "webhook"} else None
+    """Take the host from the last sync, or else from the records' addresses, or else the default one."""
+    api_url = None
     with suppress(LookupError, TypeError, ValueError):
         api_url = json.loads(notes["github"])["api_url"]
-    if api_url:
-        host = host_of(api_url)
-        return Repository(key=name, host=host, path=name, forge="github", api_url=api_url, indexed=True)
-    refs = (parse_ref(pull.url) for pull in islice(records(name), SAMPLE) if pull.url)
+    refs = (parse_ref(pull.url) for pull in islice(records(name), _SAMPLE) if pull.url)
     hosts = (ref.repo.host for ref in refs if ref and ref.repo and ref.repo.host)
-    return Repository(key=name, host=next(hosts, None) or default_host(), path=name, indexed=True)
+    host = host_of(api_url) if api_url else next(hosts, None) or default_host()
+    if not api_url and "webhook" in notes and host == default_host():
+        api_url = default_api_url()
+    return Repository(key=name, host=host, path=name, api_url=api_url, indexed=True)
 
 
 def _renames(notes: Texts, repos: Mapping[str, Repository]) -> Iterator[tuple[str, str]]:
