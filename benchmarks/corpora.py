@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from indexer import Index, PullRequest
 from indexer.model import combine
-from indexer.sources.files import read_pulls
-from indexer.sources.pairs import read_pairs
+from indexer.sources.files import read_pairs, read_pulls
 
 WORK = Path(__file__).parents[1] / ".tools" / "bench"
 MISS = 10**6  # the rank of an original that was not found

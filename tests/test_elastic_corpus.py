@@ -5,8 +5,7 @@ import random
 import pytest
 
 from indexer import Index
-from indexer.sources.files import read_pulls
-from indexer.sources.pairs import read_pairs
+from indexer.sources.files import read_pairs, read_pulls
 
 REPO = "bitcoin/bitcoin"
 QUERIES = 500

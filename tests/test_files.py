@@ -12,9 +12,8 @@ import pytest
 
 from indexer.errors import InputError
 from indexer.model import PullRequest
-from indexer.sources.files import read_pulls, read_text
-from indexer.sources.pairs import read_pairs
-from indexer.sources.reading import BLOCK
+from indexer.sources.files import read_pairs, read_pulls, read_text
+from indexer.sources.files.streams import BLOCK
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 A = {"number": 790, "title": "Fix rounding", "body": "Café prices,\n“twice”", "draft": False}

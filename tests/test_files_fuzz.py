@@ -14,10 +14,8 @@ from hypothesis import strategies as st
 
 from indexer.errors import InputError
 from indexer.model import MAX_NUMBER, PullRequest
-from indexer.sources import reading
-from indexer.sources.files import read_pulls, read_text
-from indexer.sources.pairs import read_pairs
-from indexer.sources.records import DATES, from_export, from_json
+from indexer.sources.files import from_json, read_pairs, read_pulls, read_text, streams
+from indexer.sources.files.shapes import DATES, from_line
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=settings().max_examples * 2)
 
@@ -70,7 +68,7 @@ def assert_sound(pull):
 )
 def test_an_export_reads_back_whole_wherever_the_blocks_end(exported, extra, block):
     lines = [msgspec.json.encode(extra | msgspec.to_builtins(pull)) for pull in exported]
-    with patch.object(reading, "BLOCK", block):
+    with patch.object(streams, "BLOCK", block):
         for data in (b"\n".join([*lines, b""]), b"[" + b",\n".join(lines) + b"]"):
             assert list(read_pulls(io.BytesIO(data))) == exported
 
@@ -88,7 +86,7 @@ def test_any_text_survives_a_table(body, delimiter):
 @given(st.dictionaries(keys, values, max_size=2))
 def test_any_object_is_read_or_refused_and_the_fast_way_agrees(fields):
     record = {"number": 1, "title": "a"} | fields
-    fast, general = from_export(json.dumps(record)), None
+    fast, general = from_line(json.dumps(record)), None
     with suppress(InputError):
         general = from_json(record)
         assert_sound(general)

@@ -9,10 +9,9 @@ import pytest
 
 from indexer.errors import InputError
 from indexer.model import MAX_BODY, MAX_TITLE
-from indexer.sources.files import read_pulls, read_text
-from indexer.sources.pairs import read_pairs
-from indexer.sources.reading import MAX_RECORD
-from indexer.sources.records import MAX_DIFF, MAX_ITEMS, MAX_NAME
+from indexer.sources.files import read_pairs, read_pulls, read_text
+from indexer.sources.files.shapes import MAX_DIFF, MAX_ITEMS, MAX_NAME
+from indexer.sources.files.streams import MAX_RECORD
 
 RECORD = b'{"number": 1, "title": "a"}'
 
@@ -24,7 +23,8 @@ class Gigabyte:
         self.next, self.block, self.taken = start, unit * (50_000 // len(unit) + 1), 0
 
     def read(self, size):
-        data, self.next = self.next or self.block, b""
+        rest = self.next or self.block
+        data, self.next = rest[:size], rest[size:]
         self.taken += len(data)
         return data if self.taken < 2**30 else b""
 
@@ -55,10 +55,11 @@ def peak_memory():
         (count_pulls, b'{"number":', b"9", "too many digits"),
         (count_pulls, b"", gzip.compress(b"\n" * 1_000_000), "200 times its packed size"),
         (count_pulls, b"", gzip.compress((RECORD + b" " * 9000 + b"\n") * 100), "200 times its packed size"),
+        (count_pulls, gzip.compress(RECORD), b"\0", "the gzip data is damaged"),
         (read_pairs, b"812,790\n", b"1", "line 2: the record is over the limit"),
         (read_text, b"", b"a", "over the limit of 1,000,000 characters"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_gigabyte_is_refused_near_its_start(read, start, unit, message, peak_memory):
     file = Gigabyte(start, unit)

@@ -8,8 +8,7 @@ import pytest
 
 from indexer.errors import InputError
 from indexer.model import PullRequest
-from indexer.sources.files import read_pulls
-from indexer.sources.records import from_json
+from indexer.sources.files import from_json, read_pulls
 
 MOMENT = datetime(2024, 3, 25, 17, 5, tzinfo=UTC)
 STAMP = "2024-03-25T17:05:00Z"

@@ -6,7 +6,7 @@ import io
 import pytest
 
 from indexer.errors import InputError
-from indexer.sources.pairs import read_pairs
+from indexer.sources.files import read_pairs
 
 PULL = "https://github.com/acme/shop/pull"
 

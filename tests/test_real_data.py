@@ -5,8 +5,7 @@ import random
 import pytest
 
 from indexer import Index
-from indexer.sources.files import read_pulls
-from indexer.sources.pairs import read_pairs
+from indexer.sources.files import read_pairs, read_pulls
 from tests.histories import Reference, assert_exact
 
 # Originals that `full` puts in the top 1, 5 and 20, from the text and files of each corpus.

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from indexer.errors import SourceError
-from indexer.sources.records import from_json
+from indexer.sources.files import from_json
 from tests.github_standin import bad_gateway, cut_short, github, partial_reply, primary_limit, secondary_limit  # noqa: F401
 from tests.test_sync import REPO, api, fill, interrupt_at, run  # noqa: F401
 

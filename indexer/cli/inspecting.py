@@ -32,7 +32,7 @@ def evaluate(index: "Index", repo: str, file: str | None, methods: tuple[Method,
     \b
       prdup eval rails/rails pairs.csv
     """
-    from indexer.sources.pairs import read_pairs
+    from indexer.sources.files import read_pairs
 
     pairs = read_pairs(file) if file else None
     methods = methods or get_args(Method)

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import structs
 
 from indexer.model import PullRequest, repo_name
+from indexer.sources.files import from_json
 from indexer.sources.github.client import ATTEMPTS, Client
 from indexer.sources.github.failures import GitHubError, OverloadError, graphql_errors
 from indexer.sources.github.pages import Order, Page, RenamedError, understood
 from indexer.sources.github.rest import not_found, require_name
 from indexer.sources.github.state import MAX_PAGE
-from indexer.sources.records import from_json
 
 _FIELDS = """
 fragment Fields on PullRequest {

@@ -3,10 +3,10 @@
 from urllib.parse import parse_qs, urlsplit
 
 from indexer.model import repo_name
+from indexer.sources.files import from_json
 from indexer.sources.github.client import Client
 from indexer.sources.github.failures import GitHubError
 from indexer.sources.github.pages import Order, Page, RenamedError, understood
-from indexer.sources.records import from_json
 
 
 class RestLister:

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import structs
 
 from indexer.model import PullRequest
+from indexer.sources.files import from_json
 from indexer.sources.git.caps import fit
 from indexer.sources.github import graphql
 from indexer.sources.github.client import Client
 from indexer.sources.github.failures import GitHubError
 from indexer.sources.github.pages import understood
-from indexer.sources.records import from_json
 
 _MAX_FILES = 300  # three requests
 _HUNK = re.compile(r"^@@ -(\d+)(,\d+)? \+(\d+)(,\d+)? @@(.*)\n", re.MULTILINE)
