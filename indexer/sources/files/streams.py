@@ -34,6 +34,8 @@ _decode = json.JSONDecoder(parse_constant=lambda _: None).raw_decode  # pandas w
 
 
 class LineError(InputError):
+    """This error names the line of a file where the problem is."""
+
     def __init__(self, line: int, problem: object) -> None:
         super().__init__(f"line {line}: {problem}")
 
@@ -124,14 +126,17 @@ def _encoding(block: bytes) -> str:
 def lines(blocks: Iterable[str]) -> Iterator[str]:
     """Yield lines that end in \\n, whichever ending the file has."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    begun, count = "", 0
+    begun, count = io.StringIO(), 0
     for block in blocks:
-        *ended, begun = (begun + newlines.decode(block)).split("\n")
+        *ended, rest = newlines.decode(block).split("\n")
+        if ended:
+            ended[0], begun = begun.getvalue() + ended[0], io.StringIO()
         yield from (line + "\n" for line in ended)
         count += len(ended)
-        if len(begun) > MAX_RECORD:
+        begun.write(rest)
+        if begun.tell() > MAX_RECORD:
             raise LineError(count + 1, TOO_LONG)
-    if last := begun + newlines.decode("", final=True):
+    if last := begun.getvalue() + newlines.decode("", final=True):
         yield last
 
 
