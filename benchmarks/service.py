@@ -24,9 +24,9 @@ from msgspec import structs
 from benchmarks.elastic import scratch_name, shared_pulls
 from benchmarks.measuring import seconds
 from indexer import Index, PullRequest
-from indexer.service.gate import COOKIE
-from indexer.service.remote import RemoteIndex
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
+from indexer.client import RemoteIndex
+from indexer.server.guards import COOKIE
 from indexer.stores.elastic.client import connect
 from indexer.stores.elastic.settings import read_settings
 
@@ -133,7 +133,7 @@ def measure(name: str, store: str, pulls: list[PullRequest], count: int) -> None
     sample = random.Random(0).sample(pulls, min(count, len(pulls)))
     with Index(store) as index:
         index.add(REPO, pulls)
-        token = (tokens := Tokens(index.store)).create("benchmark", [REPO])
+        token = (tokens := Tokens(index)).create("benchmark", [REPO])
         with serving(store) as address, RemoteIndex(f"http://{address}", token) as remote:
             http = Caller(address, tokens, token)
             for what, calls in queries(index, http, remote).items():

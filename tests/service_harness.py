@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
 from indexer.sources.files import read_pulls
 from tests.conftest import SHOP
 from tests.github_shapes import rest_pull
@@ -110,7 +110,7 @@ def serve(github, tmp_path):
 def stock(index):
     """Index the made-up shop, and return a write token for it."""
     index.add(REPO, read_pulls(SHOP))
-    return Tokens(index.store).create("shop", [REPO], write=True)
+    return Tokens(index).create("shop", [REPO], write=True)
 
 
 class Comments:

@@ -9,9 +9,8 @@ import pytest
 from graphql import parse, validate
 
 from indexer import Match
-from indexer.service.comments.plan import Plan
-from indexer.service.comments.posting import VIEWER, Poster
-from indexer.service.comments.text import MARKER, comment_text
+from indexer.bot.comments import VIEWER, Plan, Poster
+from indexer.bot.markdown import MARKER, comment_text
 from indexer.sources.github.client import Client
 from indexer.sources.github.host import Host
 from indexer.sync import fetch_missing, sync
@@ -40,7 +39,7 @@ def run(embedded, github):
         fetch_missing(embedded, REPO, 901)
         plan = Plan(embedded, REPO)
         with Client(Host.at(), TOKEN, wait=lambda *_: None) as client:
-            return list(Poster(client).apply(plan, plan.changes(plan.since())))
+            return list(Poster(client).apply(plan))
 
     return once
 
@@ -86,15 +85,15 @@ def test_a_strangers_comment_with_the_marker_is_ignored(repo, comments, run):
 def test_a_kill_between_posting_and_noting_leaves_no_extra_comment(
     repo, comments, run, embedded, monkeypatch, still_matches
 ):
-    note = Plan.note
+    record = Plan.record
 
     def die_once_posted(*arguments):
         if comments.texts():
             raise KeyboardInterrupt
-        note(*arguments)
+        record(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "note", die_once_posted)
+        patch.setattr(Plan, "record", die_once_posted)
         run()
     if not still_matches:
         embedded.mark(REPO, 901, 900, "distinct")

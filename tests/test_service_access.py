@@ -7,17 +7,17 @@ from datetime import timedelta
 
 import pytest
 
-from indexer import PullRequest
-from indexer.service import api, app, pages, signin, tokens, webhook
-from indexer.service.gate import PUBLIC
-from indexer.service.tokens import Tokens
+from indexer import PullRequest, access
+from indexer.access import Tokens
+from indexer.server.app import create_app
+from indexer.server.guards import PUBLIC, Services
 from tests.service_harness import REPO, github, serve, stock  # noqa: F401
 
 ROUTES = [
-    (method, route.path)
-    for module in (api, app, pages, signin, webhook)
-    for route in module.router.routes
-    for method in route.methods
+    (method, route.path_format)
+    for route in create_app(Services()).routes
+    for method in sorted(route.methods - {"OPTIONS"})
+    if not route.path.startswith(("/static/", "/openapi.json/"))
 ]
 WRITES = {
     ("PUT", "/api/repos/{owner}/{name}/marks/{a}/{b}"),
@@ -49,7 +49,7 @@ class Visitor:
 
 
 def test_every_route_with_no_token_a_revoked_one_a_reader_and_another_team(index, store_location, serve):
-    writer, keys, service = stock(index), Tokens(index.store), serve(store_location)
+    writer, keys, service = stock(index), Tokens(index), serve(store_location)
     index.add("zeta/app", [PullRequest(number=812, title="Cart total")])
     nobody = Visitor(service, None)
     revoked = Visitor(service, keys.create("gone", [REPO], write=True))
@@ -85,7 +85,7 @@ def test_another_teams_repository_looks_like_a_missing_one_even_through_in(
     stock(embedded)
     for repo in ("zeta/app", "zeta/fork"):
         embedded.add(repo, [PullRequest(number=1, title="Fix rounding in Cart::Total")])
-    monkeypatch.setenv("PRDUP_TOKEN", Tokens(embedded.store).create("zeta", ["zeta/*"]))
+    monkeypatch.setenv("PRDUP_TOKEN", Tokens(embedded).create("zeta", ["zeta/*"]))
     find = ("find", "zeta/app", 1, "--server", serve().url, "--in")
     assert "zeta/fork#1" in prdup(*find, "zeta/fork").stdout
     theirs, missing = (prdup(*find, repo, code=1) for repo in ("ACME/shop", "zeta/void"))
@@ -104,6 +104,7 @@ def test_401_comes_before_any_other_answer(embedded, serve):
     # Neither kind of secret stands in for the other.
     cookies, path = service.sign_in(token), f"/repos/{REPO}"
     assert service.get(f"/api{path}", cookies=cookies).status_code == 401
+    assert service.get(f"/%2Fapi{path}", cookies=cookies).status_code == 401
     assert service.get(f"/api{path}", cookies["prdup_session"]).status_code == 401
     assert service.get(path, cookies={"prdup_session": token}).status_code == 401
     assert service.get(f"/api{path}", headers={"Authorization": "Bearer \xff"}).status_code == 401
@@ -114,7 +115,7 @@ def test_tokens_are_created_listed_and_revoked_and_only_their_hashes_are_kept(in
         return prdup("token", *arguments, "--store", store_location, code=code)
 
     secret = token("create", "shop", "--repo", "Acme/Shop", "--owner", "Zeta", "--write").stdout.strip()
-    grant = Tokens(index.store).for_token(secret)
+    grant = Tokens(index).for_token(secret)
     assert [grant.covers(r) for r in (REPO, "zeta/any", "acme/shop2", "zetas/any")] == [
         True,
         True,
@@ -127,7 +128,7 @@ def test_tokens_are_created_listed_and_revoked_and_only_their_hashes_are_kept(in
     assert "--repo" in token("create", "all", code=2).stderr
     assert "not the name of an owner" in token("create", "all", "--owner", "*", code=2).stderr
     token("revoke", "shop")
-    assert Tokens(index.store).for_token(secret) is None
+    assert Tokens(index).for_token(secret) is None
     assert "No token is named" in token("revoke", "shop", code=1).stderr
 
 
@@ -142,18 +143,18 @@ def test_the_first_start_prints_a_link_that_works_once(index, store_location, se
     assert service.get(link[0]).status_code == 401
     assert service.log.count(link[1]) == 1 and entered.cookies["prdup_session"] not in service.log
 
-    Tokens(index.store).create("team", [REPO])
+    Tokens(index).create("team", [REPO])
     service.kill()
     assert service.start().log.count("Sign in") == 1
     assert service.get("/", cookies=entered.cookies).status_code == 303
-    Tokens(index.store).revoke("sign-in-link")
+    Tokens(index).revoke("sign-in-link")
     assert service.get("/", cookies=entered.cookies).status_code == 401
 
 
 def test_links_and_sessions_expire(embedded, monkeypatch):
-    keys = Tokens(embedded.store)
-    monkeypatch.setattr(tokens, "LINK_LIFE", timedelta(0))
-    monkeypatch.setattr(tokens, "SESSION_LIFE", timedelta(0))
+    keys = Tokens(embedded)
+    monkeypatch.setattr(access, "LINK_LIFE", timedelta(0))
+    monkeypatch.setattr(access, "SESSION_LIFE", timedelta(0))
     assert keys.redeem(keys.first_link()) is None
     token = keys.create("team", [REPO])
     assert [keys.for_session(keys.sign_in(token)) for _ in range(3)] == [None] * 3

@@ -15,7 +15,9 @@ import msgspec
 import pytest
 
 from indexer import Index, PullRequest
-from indexer.service.scans import Scans
+from indexer.client import RemoteIndex
+from indexer.errors import InputError
+from indexer.server.review import ScanCache
 from tests.conftest import SHOP
 from tests.gitrepo import shop  # noqa: F401
 from tests.service_harness import REPO, eventually, github, serve, stock  # noqa: F401
@@ -117,6 +119,14 @@ def test_the_client_explains_a_wrong_server_and_follows_no_redirect(prdup, monke
     assert "must be an address" in wrong and "hunter2" not in wrong
 
 
+@pytest.mark.parametrize(
+    "address", ["localhost", "ftp://h", "http://", "http://h:0", "http://h:x", "http://h?q"]
+)
+def test_the_client_refuses_a_malformed_address(address):
+    with pytest.raises(InputError, match="must be an address"):
+        RemoteIndex(address, "prdup_any")
+
+
 def test_an_upload_takes_any_file_and_is_all_or_nothing(embedded, serve):
     token, service = stock(embedded), serve()
     table = gzip.compress(b"number,title\n900,Add a basket\n901,Empty the basket\n")
@@ -130,9 +140,9 @@ def test_bad_input_gets_one_message(embedded, serve):
     token, service = stock(embedded), serve()
     for method, path, body, words in [
         ("GET", "/pulls/0/duplicates", None, "number: "),
-        ("GET", "/pulls/812/duplicates?k=many", None, "$.k"),
+        ("GET", "/pulls/812/duplicates?k=many", None, "k: Expected `int`"),
         ("GET", "/pulls/812/duplicates?in=../x", None, "not a repository name"),
-        ("POST", "/duplicates", b'{"title": 1}', "$.title"),
+        ("POST", "/duplicates", b'{"title": 1}', "title: Expected `str`"),
         ("POST", "/duplicates", b'{"title": "\\ud800"}', "not the JSON"),
         ("POST", "/duplicates", b'{"title": "\xff"}', "not the JSON"),
         ("POST", "/duplicates", b'{"x":' + b"[" * 500_000, "not the JSON"),
@@ -177,7 +187,7 @@ def test_a_failing_store_is_503_and_its_address_stays_in_the_log(embedded, serve
 
 def test_a_scan_is_kept_until_something_changes(embedded):
     stock(embedded)
-    scans = Scans(embedded)
+    scans = ScanCache(embedded)
 
     def current():
         return scans.current(embedded.status(REPO)[0]).result()
@@ -195,7 +205,7 @@ def test_a_scan_is_kept_until_something_changes(embedded):
 
 def test_a_page_does_not_wait_for_a_slow_scan(embedded, monkeypatch):
     stock(embedded)
-    scans, scan, finish = Scans(embedded), embedded.scan, threading.Semaphore(0)
+    scans, scan, finish = ScanCache(embedded), embedded.scan, threading.Semaphore(0)
     monkeypatch.setattr(embedded, "scan", lambda repo: finish.acquire(timeout=60) and scan(repo))
     [status] = embedded.status(REPO)
     assert scans.latest(status) == (None, True)
@@ -255,4 +265,4 @@ def test_a_local_find_does_not_load_the_service():
         stock(index)
     command = [sys.executable, "-X", "importtime", "-m", "indexer", "find", REPO, "812"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert not {"fastapi", "requests", "indexer.service"} & set(imports.split())
+    assert not {"litestar", "requests", "indexer.server", "indexer.client"} & set(imports.split())

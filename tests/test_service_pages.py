@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from indexer import PullRequest
-from indexer.service.highlight import MAX_LINES, side_by_side
-from indexer.service.review import review
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
+from indexer.server.highlight import MAX_LINES, side_by_side
+from indexer.server.review import review
 from tests.service_harness import REPO, github, serve, stock  # noqa: F401
 
 OFFLINE = [
@@ -116,7 +116,7 @@ def test_a_pair_is_side_by_side_with_what_they_share_highlighted(embedded, serve
 
 def test_a_reader_searches_for_work_that_is_not_submitted(embedded, serve, page):
     stock(embedded)
-    enter(page, serve(), Tokens(embedded.store).create("reader", [REPO]))
+    enter(page, serve(), Tokens(embedded).create("reader", [REPO]))
     expect(page.get_by_text("Your token can only read")).to_be_visible()
     page.wait_for_load_state()
     page.keyboard.type("/download orders as csv")
@@ -154,8 +154,9 @@ def test_the_api_is_documented_without_another_host(serve, page):
     reply = page.goto(f"{serve().url}/docs")
     assert reply.headers["content-security-policy"].startswith("default-src 'none'")
     expect(page.get_by_text("/api/repos/{owner}/{name}/pulls/{number}/duplicates")).to_be_visible()
-    page.get_by_role("link", name="Found").first.click()
-    expect(page.locator("#Found")).to_contain_text("list of Match")
+    page.get_by_text("/api/repos/{owner}/{name}/pulls/{number}/duplicates").click()
+    expect(page.get_by_text("How many matches to list.")).to_be_visible()
+    expect(page.locator(".responses-table").first).to_contain_text('"matches"')
 
 
 def test_a_large_group_asks_one_question_for_each_later_member(embedded):
@@ -171,7 +172,7 @@ def test_highlights_follow_the_analyzer_and_a_long_diff_is_cut(embedded):
     diff = "--- a/x\n+++ b/x\n@@ -0,0 +1,9000 @@\n" + "+a line\n" * 9000
     a = PullRequest(number=1, title="Stop the leaking of İD 修复内存泄漏", diff=diff)
     b = PullRequest(number=2, title="The pool leaks 内存泄漏问题")
-    left, right = side_by_side(embedded.store.history(REPO), a, b)
+    left, right = side_by_side(embedded, REPO, a, b)
     assert "".join(piece.text for piece in left.title) == a.title
     assert [piece.text for piece in left.title if piece.shared] == ["leaking", "内存泄漏"]
     assert (len(left.files[0].lines), left.cut, right.cut) == (MAX_LINES, True, False)

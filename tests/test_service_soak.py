@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import msgspec
 import requests
 
-from indexer.service.comments.plan import Plan
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
+from indexer.bot.comments import Plan
 from indexer.sources.files import read_pulls
 from indexer.sources.github.state import NOTE, Position, SyncState
 from tests.service_harness import comments, delivery, eventually, github, serve  # noqa: F401
@@ -35,7 +35,7 @@ def test_sixteen_clients_five_hundred_deliveries_and_a_kill(
     pulls = sorted(read_pulls(corpora / "bitcoin.jsonl.gz"), key=lambda pull: pull.number)
     old, new, repo = pulls[:-DELIVERIES], pulls[-DELIVERIES:], github.repo(REPO)
     follow(index, github, old)
-    token, service = Tokens(index.store).create("team", [REPO]), serve(store_location)
+    token, service = Tokens(index).create("team", [REPO]), serve(store_location)
     start, outcomes = time.monotonic(), []
 
     def attempt(send, *arguments, **options):

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 
 from indexer import PullRequest
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
 from indexer.sync import sync
 from tests.github_standin import GitHub
 from tests.gitrepo import shop  # noqa: F401
@@ -191,7 +191,7 @@ def test_nobody_can_make_the_service_fetch_what_it_was_not_given(embedded, repo,
         elsewhere.requests.clear()
         service = serve(None, "--sync-every", 0)
         record = {"number": 2, "title": "Mine", "url": f"{elsewhere.site}/acme/private/pull/1"}
-        token = Tokens(embedded.store).create("team", ["acme/uploaded"], write=True)
+        token = Tokens(embedded).create("team", ["acme/uploaded"], write=True)
         assert service.request("POST", "/api/repos/acme/uploaded/pulls", token, json=record).ok
         for payload in (delivery(private, 1), moved, delivery(elsewhere.repo("acme/elsewhere"), 1)):
             assert service.deliver(payload).json() == {"status": "accepted"}

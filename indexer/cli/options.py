@@ -12,8 +12,8 @@ from indexer.errors import InputError, PrdupError
 from indexer.model import MAX_NUMBER, repo_name
 
 if TYPE_CHECKING:
+    from indexer.client import RemoteIndex
     from indexer.index import Index
-    from indexer.service.remote import RemoteIndex
 
 # The commands, by the names of their functions, that need no more than a RemoteIndex has.
 _REMOTE = ("find", "scan", "mark", "status", "index_command")
@@ -79,7 +79,7 @@ def with_index(command: Callable[..., None]) -> Callable[..., None]:
 
 def _open(store: str | None, server: str | None) -> "Index | RemoteIndex":
     if server:
-        from indexer.service.remote import RemoteIndex
+        from indexer.client import RemoteIndex
 
         return RemoteIndex(server, os.environ.get("PRDUP_TOKEN", ""))
     from indexer.index import Index

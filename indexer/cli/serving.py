@@ -1,22 +1,23 @@
-"""`prdup serve`, `prdup token` and `prdup comment`."""
+"""Defines `prdup serve`, `prdup token` and `prdup comment`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
+from indexer.access import Tokens
 from indexer.cli.display import say, show_table
 from indexer.cli.options import json_option, parse_repo, repo_argument, with_index
 from indexer.cli.text import print_json, printable
 from indexer.errors import InputError
 from indexer.model import repo_name
 from indexer.plurals import counted
-from indexer.service.tokens import Tokens
 
 if TYPE_CHECKING:
+    from indexer.bot.comments import Change, Outcome
     from indexer.index import Index
-    from indexer.service.comments.plan import Plan
 
 _no_diffs = click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
 
@@ -41,10 +42,10 @@ def serve(index: "Index", host: str, port: int, sync_every: int, no_diffs: bool)
       prdup serve
       PRDUP_WEBHOOK_SECRET=... prdup serve --host 0.0.0.0
     """
-    from indexer.service import server
+    from indexer.server import app
 
     with suppress(KeyboardInterrupt):  # the way to stop it
-        server.serve(index, host, port, sync_every=sync_every, diffs=not no_diffs, say=say)
+        app.serve(index, host, port, sync_every=sync_every, diffs=not no_diffs, say=say)
 
 
 @click.group()
@@ -86,7 +87,7 @@ def create_token(
     """
     if not (scopes := repos + owners):
         raise click.UsageError("Say what the token reaches, with --repo OWNER/NAME or --owner OWNER.")
-    click.echo(Tokens(index.store).create(name, scopes, write=write))
+    click.echo(Tokens(index).create(name, scopes, write=write))
     say(f"{name} can {'read and write' if write else 'read'} {', '.join(scopes)}. It is not shown again.")
 
 
@@ -99,7 +100,7 @@ def list_tokens(index: "Index", as_json: bool) -> None:
     \b
       prdup token list
     """
-    grants = Tokens(index.store).grants()
+    grants = Tokens(index).grants()
     if as_json:
         for grant in grants:
             print_json(grant)
@@ -122,7 +123,7 @@ def revoke_token(index: "Index", name: str) -> None:
     \b
       prdup token revoke acme-ci
     """
-    Tokens(index.store).revoke(name)
+    Tokens(index).revoke(name)
     say(f"{name} is revoked.")
 
 
@@ -148,15 +149,17 @@ def comment(
       prdup comment acme/shop --post
       prdup comment acme/shop --enable
     """
-    from indexer.service.comments.plan import Plan
+    from indexer.bot import comments
+    from indexer.cli.watching import watching
 
     if post and enable is not None:
         raise click.UsageError(
             "--post comments now, and --enable and --disable are for the service. Give one."
         )
     if enable is None:
-        repo = _synced(index, repo, diffs=not no_diffs)
-    plan = Plan(index, repo)
+        with watching() as watcher:
+            repo = comments.catch_up(index, repo, diffs=not no_diffs, watcher=watcher)
+    plan = comments.Plan(index, repo)
     since = since.replace(tzinfo=UTC) if since else plan.since()
     reach = f"pull requests opened since {since:%Y-%m-%d %H:%M} UTC"
     if enable:
@@ -166,45 +169,23 @@ def comment(
         plan.disable()
         say(f"{repo}: the service does not comment.")
     elif post:
-        say(f"{repo}: {counted(_post(index, plan, since), 'comment')} changed on {reach}.")
+        say(f"{repo}: {_show_outcomes(comments.post(index, plan, since))} changed on {reach}.")
     else:
-        say(f"{repo}: --post would change {counted(_preview(plan, since), 'comment')} on {reach}.")
+        say(f"{repo}: --post would change {_show_changes(repo, list(plan.changes(since)))} on {reach}.")
 
 
-def _synced(index: "Index", repo: str, *, diffs: bool) -> str:
-    """The repository's current name. One that came only from files or a clone is taken as it is."""
-    from indexer.cli.watching import watching
-    from indexer.sources.github.state import NOTE
-    from indexer.sync import sync
-
-    if repo in index.store.repositories() and not index.store.notes(repo, NOTE):
-        return repo
-    with watching() as watcher:
-        return sync(index, repo, diffs=diffs, watcher=watcher).repo
-
-
-def _preview(plan: "Plan", since: datetime) -> int:
-    changes = list(plan.changes(since))
+def _show_changes(repo: str, changes: list["Change"]) -> str:
     for number, before, after in changes:
         verb = "remove the comment" if not after else "update the comment" if before else "comment"
-        click.echo(f"{plan.repo}#{number}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
-    return len(changes)
+        click.echo(f"{repo}#{number}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
+    return counted(len(changes), "comment")
 
 
-def _post(index: "Index", plan: "Plan", since: datetime) -> int:
-    from indexer.service.comments.posting import Poster
-    from indexer.service.origin import require_origin
-    from indexer.sources.github.client import Client
-    from indexer.sources.github.host import Host
-
+def _show_outcomes(outcomes: Iterable["Outcome"]) -> str:
     done = failed = 0
-    host = Host.at()
-    require_origin(index, plan.repo, host)
-    with Client(host, host.find_token()) as client:
-        plan.start(since)
-        for outcome in Poster(client).apply(plan, plan.changes(since)):
-            click.echo(printable(outcome.message), err=outcome.failed)
-            done, failed = done + (not outcome.failed), failed + outcome.failed
+    for outcome in outcomes:
+        click.echo(printable(outcome.message), err=outcome.failed)
+        done, failed = done + (not outcome.failed), failed + outcome.failed
     if failed:
         raise click.ClickException(f"Could not write {counted(failed, 'comment')}. The next run tries again.")
-    return done
+    return counted(done, "comment")

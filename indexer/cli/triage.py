@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from indexer import markdown
+from indexer.bot import markdown
 from indexer.cli.display import Cell, progress, say, show_table
 from indexer.cli.matches import number_cell
 from indexer.cli.options import json_option, parse_number, repo_argument, with_index

@@ -1,10 +1,9 @@
-"""What a comment says."""
+"""Writes GitHub's Markdown, in which what strangers wrote stays text and pings nobody."""
 
 import re
 from collections.abc import Sequence
 
-from indexer.markdown import literal
-from indexer.model import Match
+from indexer.model import Heading, Match
 
 MARKER = "<!-- prdup -->"
 MAX_MATCHES = 3
@@ -15,8 +14,19 @@ _MAX_QUOTE = 200
 _KEYWORD = re.compile(r"(duplicate)\s+(of)", re.IGNORECASE)
 
 
+def literal(text: str) -> str:
+    """Put text in a code span, the one place where GitHub reads no markup, mention or reference."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def link(pull: Heading) -> str:
+    return f"[#{pull.number}]({pull.url}) {literal(pull.title)}"
+
+
 def comment_text(matches: Sequence[Match]) -> str:
-    """A bare number can only link into the same repository, whatever address its record holds."""
+    """Word a comment. It cites bare numbers, which can only link into the same repository."""
     earlier = "an earlier pull request" if len(matches) == 1 else "these earlier pull requests"
     lines = [MARKER, f"This may make the same change as {earlier}:", ""]
     for match in matches:

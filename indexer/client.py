@@ -1,27 +1,52 @@
-"""The part of `Index` that works through `prdup serve`."""
+"""Calls the API of `prdup serve`, and defines the JSON that the two exchange."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from tempfile import TemporaryFile
 from typing import Any, Self, TypeVar
-from urllib.parse import urlsplit
 
 import msgspec
 import requests
 
 from indexer.errors import InputError, NotIndexedError, PrdupError, StoreError
 from indexer.model import Changes, Mark, Match, Method, PullRequest, Scan, Status, repo_name
-from indexer.service.messages import Found, Marking, Problem
 
 T = TypeVar("T")
 
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:[1-9]\d{0,4})?(/[^@?#]*)?", re.IGNORECASE)
 _TIMEOUTS = (10, 3600)  # to connect, and for an upload to be indexed
 _ERRORS: dict[int, type[PrdupError]] = {404: NotIndexedError, 413: InputError, 422: InputError}
 
 
+class Found(msgspec.Struct, frozen=True):
+    """These are the matches of one query, best first, as `prdup find --json` prints them."""
+
+    repo: str
+    number: int | None
+    matches: list[Match]
+
+
+class Marking(msgspec.Struct, frozen=True):
+    """A person decided this about a pair."""
+
+    mark: Mark
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """A request failed for this reason, which is fit to show as it is."""
+
+    detail: str
+
+
 class RemoteIndex:
+    """Offers the methods of `Index` that work through a server, with one of its tokens."""
+
     def __init__(self, server: str, token: str) -> None:
-        self._server = _address(server)
+        if not _ADDRESS.fullmatch(server):  # the message leaves it out, because it may hold a password
+            raise InputError(
+                "The server must be an address like https://prdup.example.com, with no user or query."
+            )
+        self._server = server.rstrip("/")
         if not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise InputError(f"Set PRDUP_TOKEN to a token for {self._server}, from `prdup token create`.")
 
@@ -103,22 +128,6 @@ class RemoteIndex:
             ) from None
 
 
-def _address(server: str) -> str:
-    try:
-        url = urlsplit(server)
-        if (
-            url.scheme in ("http", "https")
-            and url.hostname
-            and url.port != 0
-            and not set(server) & set("@?#")
-        ):
-            return server.rstrip("/")
-    except ValueError:
-        pass
-    # Not repeated here, because it may hold a password.
-    raise InputError("The server must be an address like https://prdup.example.com, with no user or query.")
-
-
 def _json(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
@@ -127,6 +136,6 @@ def _json(value: object) -> bytes:
 
 
 def _cause(error: BaseException) -> BaseException:
-    """The operating system's own words, under three layers of wrapping."""
+    """Find the operating system's own words, under three layers of wrapping."""
     inner = error.__cause__ or error.__context__
     return _cause(inner) if inner else error

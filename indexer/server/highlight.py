@@ -10,11 +10,11 @@ from indexer.analysis.analyzer import analyze, token_terms, tokenize
 from indexer.analysis.bags import term_key
 from indexer.analysis.diffs import MAX_LINE_LENGTH, changed_paths, file_changes
 from indexer.analysis.fields import FIELD
+from indexer.index import Index
 from indexer.model import Heading, PullRequest, heading
-from indexer.stores.protocol import History
 
 MAX_TEXT = 20_000
-MAX_FILES = 100
+MAX_FILES_SHOWN = 100
 MAX_LINES = 600
 
 _KINDS = {"+": "added", "-": "removed", "@": "hunk", " ": "context"}
@@ -41,9 +41,9 @@ class Side(NamedTuple):
     cut: bool  # there is more than is shown
 
 
-def side_by_side(history: History, a: PullRequest, b: PullRequest) -> tuple[Side, Side]:
-    terms = _telling(history, _terms(a) & _terms(b))
-    return _side(history.repo, a, b, terms), _side(history.repo, b, a, terms)
+def side_by_side(index: Index, repo: str, a: PullRequest, b: PullRequest) -> tuple[Side, Side]:
+    terms = _rare(index, repo, _terms(a) & _terms(b))
+    return _side(repo, a, b, terms), _side(repo, b, a, terms)
 
 
 def _side(repo: str, pull: PullRequest, other: PullRequest, terms: set[str]) -> Side:
@@ -58,8 +58,9 @@ def _terms(pull: PullRequest) -> set[str]:
     return set(analyze(f"{pull.title} {(pull.body or '')[:MAX_TEXT]}"))
 
 
-def _telling(history: History, terms: set[str]) -> set[str]:
-    """Without the words of the template, and others that many descriptions hold."""
+def _rare(index: Index, repo: str, terms: set[str]) -> set[str]:
+    """Drop the words of the template, and others that many descriptions hold."""
+    history = index.store.history(repo)
     by_key = {term_key(FIELD["description"], term): term for term in terms}
     keys = np.array(sorted(by_key), np.int64)
     rare = history.frequencies(keys) <= max(history.size // 10, 8)
@@ -91,16 +92,16 @@ def _files(pull: PullRequest, other: PullRequest) -> tuple[list[File], bool]:
         if len(line) > 3  # not `end` or a brace
     }
     files, room = [], MAX_LINES
-    for path in sorted(sections, key=lambda path: path not in their_paths)[:MAX_FILES]:
+    for path in sorted(sections, key=lambda path: path not in their_paths)[:MAX_FILES_SHOWN]:
         lines = sections[path].splitlines()
         shown = [_line(line, their_lines) for line in lines[: max(room, 0)] if line[:1] in _KINDS]
         files.append(File(path, path in their_paths, shown))
         room -= len(lines)
-    return files, room < 0 or len(sections) > MAX_FILES
+    return files, room < 0 or len(sections) > MAX_FILES_SHOWN
 
 
 def _sections(pull: PullRequest) -> dict[str, str]:
-    """The hunks of each file; none where only its name is known."""
+    """Map each file to its hunks, which are empty where only its name is known."""
     sections = dict.fromkeys(pull.files or (), "")
     for section in re.split(r"\n(?=diff )", pull.diff or ""):
         for path in changed_paths(section)[:1]:

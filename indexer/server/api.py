@@ -1,0 +1,147 @@
+"""Serves the JSON API. Litestar checks each request against these signatures, and documents them."""
+
+from asyncio import shield, wrap_future
+from tempfile import TemporaryFile
+from typing import Annotated, Any
+
+from litestar import Router, delete, get, post, put
+from litestar.concurrency import sync_to_thread
+from litestar.di import NamedDependency, Provide
+from litestar.openapi import ResponseSpec
+from litestar.openapi.spec import OpenAPIFormat, OpenAPIMediaType, OpenAPIType, Operation, RequestBody, Schema
+from litestar.params import JSONBody, QueryParameter
+from msgspec import Meta, structs
+
+from indexer.client import Found, Marking, Problem
+from indexer.model import MAX_K, MAX_TITLE, Changes, Method, PullRequest, Scan, Status
+from indexer.server.guards import HttpRequest, Number, Repo, Services, visible_statuses
+from indexer.sources.files import read_pulls
+
+KB, MB = 1_000, 1_000_000
+MAX_QUERY = 10 * MB
+MAX_UPLOAD = 1000 * MB
+
+REPO = "/{owner:str}/{name:str}"
+_MARK = REPO + "/marks/{a:str}/{b:str}"
+_PROBLEMS = {
+    400: "The request was cut short.",
+    401: "The token or signature is missing, wrong or revoked.",
+    403: "The token can only read, or the server has no webhook secret.",
+    404: "Not indexed, or not among the token's repositories.",
+    413: "The body is over the limit.",
+    422: "A parameter or the body is malformed.",
+    503: "The store is not available.",
+}
+
+
+def problems(*statuses: int) -> dict[int, ResponseSpec]:
+    """Document the failures that a route can answer with."""
+    return {status: ResponseSpec(Problem, False, _PROBLEMS[status]) for status in statuses}
+
+
+_READS = problems(400, 401, 404, 422, 503)
+_WRITES = _READS | problems(403, 413)
+
+
+class Draft(PullRequest, frozen=True, kw_only=True, gc=False):
+    """A draft is work that is not indexed. Give any of `title`, `body`, `files` and `diff`."""
+
+    title: Annotated[str, Meta(max_length=MAX_TITLE)] = ""
+
+    def as_pull(self) -> PullRequest:
+        return PullRequest(**structs.asdict(self))
+
+
+class _FileOperation(Operation):
+    """Documents a body that the route streams itself."""
+
+    def __init__(self, **fields: Any) -> None:
+        file = OpenAPIMediaType(Schema(type=OpenAPIType.STRING, format=OpenAPIFormat.BINARY))
+        fields["request_body"] = RequestBody({"application/octet-stream": file}, required=True)
+        super().__init__(**fields)
+
+
+async def _search_options(
+    request: HttpRequest,
+    k: Annotated[int, QueryParameter(ge=1, le=MAX_K, description="How many matches to list.")] = 10,
+    method: Annotated[Method, QueryParameter(description="How to score.")] = "full",
+    earlier: Annotated[bool, QueryParameter(description="Only pull requests with lower numbers.")] = False,
+    also_in: Annotated[list[str] | None, QueryParameter(name="in", description="Search these too.")] = None,
+) -> dict[str, Any]:
+    others = [request.state.grant.require(other) for other in also_in or ()]
+    return {"k": k, "method": method, "earlier": earlier, "also_in": others}
+
+
+SearchOptions = NamedDependency[dict[str, Any]]
+
+
+@get(REPO + "/pulls/{number:str}/duplicates", responses=_READS, sync_to_thread=True)
+def find_by_number(state: Services, repo: Repo, number: Number, options: SearchOptions) -> Found:
+    """Find the pull requests most like an indexed one."""
+    return Found(repo, number, state.index.find(repo, number, **options))
+
+
+@post(REPO + "/duplicates", status_code=200, responses=_READS | problems(413), sync_to_thread=True)
+def find_by_text_or_diff(state: Services, repo: Repo, data: JSONBody[Draft], options: SearchOptions) -> Found:
+    """Find the pull requests most like work that is not submitted yet. A read token is enough."""
+    return Found(repo, None, state.index.find(repo, data.as_pull(), **options))
+
+
+@get(REPO + "/scan", responses=_READS)
+async def scan(state: Services, repo: Repo) -> Scan:
+    """List the groups of duplicates among open pull requests, and those that a merged one covers."""
+    running = await sync_to_thread(lambda: state.scans.current(*state.index.status(repo)))
+    return await shield(wrap_future(running))  # other callers share it
+
+
+@put(_MARK, writes=True, status_code=204, request_max_body_size=KB, responses=_WRITES, sync_to_thread=True)
+def mark_a_pair(state: Services, repo: Repo, a: Number, b: Number, data: JSONBody[Marking]) -> None:
+    """Record that two pull requests are duplicates, or are distinct."""
+    state.index.mark(repo, a, b, data.mark)
+
+
+@delete(_MARK, writes=True, responses=_READS | problems(403), sync_to_thread=True)
+def clear_a_mark(state: Services, repo: Repo, a: Number, b: Number) -> None:
+    """Forget the mark on a pair."""
+    state.index.mark(repo, a, b, None)
+
+
+@post(
+    REPO + "/pulls",
+    writes=True,
+    status_code=200,
+    request_max_body_size=MAX_UPLOAD,
+    responses=_WRITES,
+    operation_class=_FileOperation,
+)
+async def upload(request: HttpRequest, state: Services, repo: Repo) -> Changes:
+    """Index a file of JSON Lines, JSON or CSV, which may be gzipped. If any record is bad, none is stored."""
+    # On disk first: a slow sender must not hold the store's write lock.
+    with TemporaryFile() as file:
+        async for chunk in request.stream():
+            file.write(chunk)
+        file.seek(0)
+        return await sync_to_thread(state.index.add, repo, read_pulls(file, name="upload"))
+
+
+@get("/", responses=problems(401, 503), sync_to_thread=True)
+def list_repositories(request: HttpRequest, state: Services) -> list[Status]:
+    """Say how complete and how fresh each of the token's repositories is."""
+    return visible_statuses(request, state.index)
+
+
+@get(REPO, responses=_READS, sync_to_thread=True)
+def repository_status(state: Services, repo: Repo) -> Status:
+    """Say how complete and how fresh one repository is."""
+    return state.index.status(repo)[0]
+
+
+router = Router(
+    "/api/repos",
+    route_handlers=[
+        *(find_by_number, find_by_text_or_diff, scan, mark_a_pair, clear_a_mark),
+        *(upload, list_repositories, repository_status),
+    ],
+    dependencies={"options": Provide(_search_options)},
+    security=[{"token": []}],
+)

@@ -1,0 +1,214 @@
+"""Puts the routes together, passes every request through one middleware, and runs the server."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata, resources
+from time import perf_counter
+from urllib.parse import quote
+
+import msgspec
+import uvicorn
+from litestar import Litestar, MediaType, Response, get, route
+from litestar.concurrency import set_asyncio_executor
+from litestar.di import Provide
+from litestar.exceptions import HTTPException, NotFoundException, ValidationException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+from litestar.params import FromPath
+from litestar.response import File
+from litestar.types import Message, Receive, Scope, Send
+from litestar.utils import normalize_path
+
+from indexer.access import Tokens
+from indexer.client import Problem
+from indexer.errors import InputError, NotIndexedError, PrdupError
+from indexer.index import Index
+from indexer.server import api, pages
+from indexer.server.guards import HttpRequest, Services, authenticate, authorize, authorized_repo
+from indexer.server.pages import Page, page
+from indexer.server.review import ScanCache
+from indexer.server.webhook import github_webhook
+from indexer.server.worker import SyncWorker
+
+_THREADS = 40  # so that requests which wait for a scan or the write lock leave room for queries
+_SWAGGER = resources.files("swagger_ui") / "static"
+_STATIC = {file.name: file for file in (resources.files("indexer.server") / "static").iterdir()}
+_STATIC |= {name: _SWAGGER / name for name in ("swagger-ui-bundle.js", "swagger-ui.css")}
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        b"form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
+_PRIVATE_HEADERS = [*_HEADERS, (b"cache-control", b"no-store")]
+_log = logging.getLogger("prdup")
+
+
+@get("/healthz", responses=api.problems(503), sync_to_thread=True)
+def health(state: Services) -> dict[str, str]:
+    """Say whether the store answers. It needs no token."""
+    state.index.store.notes("", "health")
+    return {"status": "ok"}
+
+
+@get("/docs", include_in_schema=False)
+async def docs(request: HttpRequest) -> Page:
+    return page(request, "docs.html")
+
+
+@route("/static/{name:str}", http_method=["GET", "HEAD"], include_in_schema=False)
+async def static(name: FromPath[str]) -> File:
+    if name not in _STATIC:
+        raise NotFoundException
+    return File(str(_STATIC[name]), filename=name, content_disposition_type="inline")
+
+
+def create_app(services: Services) -> Litestar:
+    return Litestar(
+        [api.router, pages.router, github_webhook, health, docs, static],
+        state=services,
+        guards=[authorize],
+        dependencies={"repo": Provide(authorized_repo)},
+        request_max_body_size=api.MAX_QUERY,
+        exception_handlers={Exception: _problem},
+        logging_config=None,
+        openapi_config=OpenAPIConfig(
+            title="prdup",
+            version=metadata.version("prdup"),
+            description="Find duplicate pull requests.",
+            path="/openapi.json",
+            render_plugins=[JsonRenderPlugin(media_type=MediaType.JSON)],
+            use_handler_docstrings=True,
+            operation_id_creator=lambda handler, *_: handler.handler_name,
+            components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
+        ),
+    )
+
+
+class AccessMiddleware:
+    """Authenticates and logs each request before it is routed, so that unknown paths are closed too."""
+
+    def __init__(self, app: Litestar) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["path"] = normalize_path(scope["path"])  # as the router will read it
+        request, started, status = HttpRequest(scope), perf_counter(), 500
+        static = scope["path"].startswith("/static/")
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], *(_HEADERS if static else _PRIVATE_HEADERS)]
+            await send(message)
+
+        try:
+            if not static:
+                await authenticate(request, self._app.state.tokens)
+        except Exception as error:
+            await _problem(request, error).to_asgi_response(None, request)(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)
+        finally:
+            # Without the query, which holds the sign-in code and what people search for.
+            who = request.state.get("grant")
+            line = (who.name if who else "-", request.method, quote(scope["path"])[:300], status)
+            _log.info("%s %s %s %d %.0f ms", *line, 1000 * (perf_counter() - started))
+
+
+def _problem(request: HttpRequest, error: Exception) -> Page:
+    """Answer a failure with one message: JSON for a program, and a page for a person."""
+    status, detail = _explain(request, error)
+    path = request.scope["path"]
+    if path.startswith(("/api/", "/webhooks/", "/healthz")):
+        response: Page = Response(Problem(detail), status_code=status)
+    elif status == 401:
+        back = path if request.method == "GET" else "/"
+        response = page(request, "signin.html", status, detail="", back=back)
+    else:
+        response = page(request, "problem.html", status, detail=detail)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
+
+
+def _explain(request: HttpRequest, error: Exception) -> tuple[int, str]:
+    match error:
+        case ValidationException(extra=[{"key": key, "message": message}, *_]):
+            return 422, f"{key}: {message[:200]}."
+        case HTTPException(status_code=400) | msgspec.DecodeError() | UnicodeDecodeError() | RecursionError():
+            return 422, f"The body is not the JSON that this takes: {str(error.__cause__ or error)[:200]}."
+        case HTTPException(status_code=413):
+            limit = request.route_handler.resolve_request_max_body_size()
+            return 413, f"The request is over the limit of {limit:,} bytes."
+        case HTTPException(detail="client disconnected prematurely"):
+            return 400, "The request was cut short."
+        case HTTPException():
+            return error.status_code, error.detail
+        case NotIndexedError():
+            return 404, str(error)
+        case InputError():
+            return 422, str(error)
+        case PrdupError():
+            _log.error("%s", error)  # it names the store's address, which is not for teams to know
+            return 503, "The index is not available. The server's log has the cause."
+    _log.error("A request failed unexpectedly.", exc_info=error)
+    return 500, "The server failed. Its log has the cause."
+
+
+def serve(
+    index: Index, host: str, port: int, *, sync_every: float, diffs: bool, say: Callable[[str], None]
+) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _log.setLevel(logging.INFO)
+    set_asyncio_executor(ThreadPoolExecutor(_THREADS))
+    services = Services()
+    services.index, services.tokens, services.scans = index, Tokens(index), ScanCache(index)
+    services.worker = SyncWorker(index, every=sync_every, diffs=diffs)
+    services.webhook_secret = os.fsencode(os.environ.get("PRDUP_WEBHOOK_SECRET", "").strip())
+    app = AccessMiddleware(create_app(services))
+    # Bound first, so that a second start by mistake does not cancel the first one's link.
+    with _listen(host, port) as listener:
+        code = services.tokens.first_link()
+        say(f"Serving at {_url(listener)}")
+        if code:
+            say(f"Sign in, once: {_url(listener)}/signin?code={code}")
+        services.worker.start()
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,  # the middleware keeps its own, without the query
+            server_header=False,
+            ws="none",
+            lifespan="off",
+            timeout_keep_alive=75,  # longer than a proxy's, which must be the one to hang up
+            timeout_graceful_shutdown=5,
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
+        ) from None
+    # Connections inherit it. Without it, a reply's body waits 40 ms for the acknowledgement of its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{host}:{port}"

@@ -1,0 +1,85 @@
+"""Finds who is calling, and keeps every route to what that caller may reach."""
+
+from typing import Annotated, Any
+
+from litestar import Request
+from litestar.concurrency import sync_to_thread
+from litestar.connection import ASGIConnection
+from litestar.datastructures import State
+from litestar.di import NamedDependency
+from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
+from litestar.handlers import BaseRouteHandler
+from litestar.params import PathParameter
+
+from indexer.access import Tokens
+from indexer.index import Index
+from indexer.model import MAX_NUMBER, Status
+from indexer.server.review import ScanCache
+from indexer.server.worker import SyncWorker
+
+COOKIE = "prdup_session"
+PUBLIC = ("/healthz", "/docs", "/openapi.json", "/signin", "/webhooks/github")
+
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+
+HttpRequest = Request[Any, Any, State]
+Repo = NamedDependency[str]
+# Routes match it as a string, so that a malformed number is a 422 and not a 404.
+Number = Annotated[int, PathParameter(ge=1, le=MAX_NUMBER)]
+
+
+class Services(State):
+    """All requests share these, and a route takes them as its `state` argument."""
+
+    index: Index
+    tokens: Tokens
+    scans: ScanCache
+    worker: SyncWorker
+    webhook_secret: bytes
+
+
+async def authenticate(request: HttpRequest, tokens: Tokens) -> None:
+    """Put the caller's grant in the request's state. A path needs one unless it is listed as public."""
+    path = request.scope["path"]
+    # The API takes no cookie, so no other site can make a browser call it.
+    if path.startswith("/api/"):
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        secret = secret.strip() if scheme.lower() == "bearer" else ""
+        look_up = tokens.for_token
+    else:
+        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+            raise PermissionDeniedException("This form was sent from another site.")
+        if path in PUBLIC:
+            return
+        secret = request.cookies.get(COOKIE, "")
+        look_up = tokens.for_session
+    grant = await sync_to_thread(look_up, secret) if secret else None
+    if grant is None:
+        raise NotAuthorizedException("The token is missing, wrong or revoked.", headers=_CHALLENGE)
+    request.state.grant, request.state.secret = grant, secret
+
+
+async def authorize(connection: ASGIConnection[Any, Any, Any, State], handler: BaseRouteHandler) -> None:
+    """Guard every route, before its body is read. One that is declared with `writes` needs a write token."""
+    if "owner" in connection.path_params:
+        name = "{owner}/{name}".format(**connection.path_params)
+        connection.state.repo = connection.state.grant.require(name)
+    if handler.opt.get("writes") and not connection.state.grant.write:
+        raise PermissionDeniedException("This token can only read. Ask for one made with --write.")
+
+
+async def authorized_repo(request: HttpRequest) -> str:
+    return str(request.state.repo)
+
+
+def visible_statuses(request: HttpRequest, index: Index) -> list[Status]:
+    names = filter(request.state.grant.covers, index.store.repositories())
+    return [status for name in names for status in index.status(name)]
+
+
+def _from_another_site(request: HttpRequest) -> bool:
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    # Browsers send only Origin to an address that is neither HTTPS nor loopback.
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")

@@ -1,0 +1,219 @@
+"""Serves the pages: signing in, the pairs to review, one pair side by side, and search."""
+
+import hmac
+import re
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+import jinja2
+import msgspec
+from litestar import MediaType, Response, Router, get, post
+from litestar.di import NamedDependency, Provide
+from litestar.exceptions import PermissionDeniedException
+from litestar.params import FromQuery, QueryParameter, SkipValidation
+from litestar.response import Redirect
+
+from indexer.access import SESSION_LIFE
+from indexer.errors import InputError
+from indexer.model import Mark, PullRequest
+from indexer.plurals import counted
+from indexer.server.api import KB, REPO, Draft
+from indexer.server.guards import COOKIE, HttpRequest, Number, Repo, Services, visible_statuses
+from indexer.server.highlight import side_by_side
+from indexer.server.review import marks_of, review
+
+_HOME = f"/repos{REPO}"
+_PAIR = _HOME + "/pairs/{a:str}/{b:str}"
+_MARKS: dict[str, Mark | None] = {"duplicate": "duplicate", "distinct": "distinct", "clear": None}
+_UNITS = (("year", 365 * 86_400), ("month", 30 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60))
+# Control characters, and the marks that make text read in another order than it is stored.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+Page = Response[Any]
+Form = NamedDependency[SkipValidation[dict[str, str]]]
+# The pair that was just marked, so that the next page can offer to undo it.
+Marked = Annotated[str, QueryParameter(pattern=r"^([0-9]{1,10}-[0-9]{1,10})?$")]
+
+
+@get("/signin", sync_to_thread=True)
+def follow_link(request: HttpRequest, state: Services, code: FromQuery[str] = "") -> Page:
+    if not code:
+        return page(request, "signin.html", detail="", back="/")
+    if session := state.tokens.redeem(code):
+        return _start_session(request, session, "/")
+    return page(request, "signin.html", 401, detail="That link has been used, or has expired.", back="/")
+
+
+@post("/signin", request_max_body_size=10 * KB, sync_to_thread=True)
+def sign_in(request: HttpRequest, state: Services, form: Form) -> Page:
+    back = form["back"] if re.fullmatch(r"/repos/[\w./-]+", form["back"], re.ASCII) else "/"
+    if session := state.tokens.sign_in(form["token"].strip()):
+        return _start_session(request, session, back)
+    return page(request, "signin.html", 401, detail="That token is wrong or revoked.", back=back)
+
+
+@post("/signout", sync_to_thread=True)
+def sign_out(request: HttpRequest, state: Services, form: Form) -> Page:
+    """End the session. Taking the form checks its key."""
+    state.tokens.sign_out(request.state.secret)
+    response = _redirect("/signin")
+    response.delete_cookie(COOKIE)
+    return response
+
+
+@get("/", sync_to_thread=True)
+def repositories(request: HttpRequest, state: Services) -> Page:
+    statuses = visible_statuses(request, state.index)
+    if len(statuses) == 1:
+        return _redirect(f"/repos/{statuses[0].repo}")
+    return page(request, "repositories.html", statuses=statuses)
+
+
+@get(_HOME, sync_to_thread=True)
+def triage(request: HttpRequest, state: Services, repo: Repo, marked: Marked = "") -> Page:
+    frame = _frame(state, repo, marked)
+    if first := frame["review"].next_unmarked():
+        return _pair_page(request, state, frame, *first.numbers)
+    return page(request, "done.html", **frame)
+
+
+@get(_PAIR, sync_to_thread=True)
+def pair(
+    request: HttpRequest, state: Services, repo: Repo, a: Number, b: Number, marked: Marked = ""
+) -> Page:
+    if a == b:
+        raise InputError(f"A pair needs two different pull requests, and both are #{a}.")
+    return _pair_page(request, state, _frame(state, repo, marked), a, b)
+
+
+@post(_PAIR, writes=True, sync_to_thread=True)
+def mark(state: Services, repo: Repo, a: Number, b: Number, form: Form) -> Page:
+    if form["mark"] not in _MARKS:
+        raise InputError(f"The mark must be one of {', '.join(_MARKS)}.")
+    before = review(state.scans.last(repo), marks_of(state.index, repo))
+    state.index.mark(repo, a, b, choice := _MARKS[form["mark"]])
+    current = before.pair(a, b)
+    if not (choice and current):
+        return _redirect(f"/repos/{repo}/pairs/{a}/{b}")
+    following = before.next_unmarked(current)
+    place = "/pairs/{}/{}".format(*following.numbers) if following else ""
+    return _redirect(f"/repos/{repo}{place}?marked={a}-{b}")
+
+
+@get(_HOME + "/search", sync_to_thread=True)
+def search(request: HttpRequest, state: Services, repo: Repo, q: FromQuery[str] = "") -> Page:
+    number = re.fullmatch(r"(?:#|https?://\S+/pull/)?([0-9]{1,10})", q.strip())
+    return _search_page(request, state, repo, int(number[1]) if number else _draft(title=q))
+
+
+@post(_HOME + "/search", sync_to_thread=True)
+def search_by_form(request: HttpRequest, state: Services, repo: Repo, form: Form) -> Page:
+    # A browser sends every line end as CRLF.
+    fields = {name: form[name].replace("\r\n", "\n") for name in ("title", "body", "diff")}
+    return _search_page(request, state, repo, _draft(**fields))
+
+
+def _frame(state: Services, repo: str, marked: str = "") -> dict[str, Any]:
+    """Gather what every page of a repository shows."""
+    [status] = state.index.status(repo)
+    scan, scanning = state.scans.latest(status)
+    marks = marks_of(state.index, repo)
+    a, b = map(int, marked.split("-")) if marked else (0, 0)
+    return {
+        "status": status,
+        "review": review(scan, marks),
+        "scanned": scan is not None,
+        "scanning": scanning,
+        "marked": (a, b, marks[a][b]) if b in marks.get(a, {}) else None,
+    }
+
+
+def _pair_page(request: HttpRequest, state: Services, frame: dict[str, Any], a: int, b: int) -> Page:
+    index, repo = state.index, frame["status"].repo
+    sides = side_by_side(index, repo, index.get(repo, a), index.get(repo, b))
+    if listed := frame["review"].pair(a, b):
+        match = listed.link.match
+    else:
+        match = next((m for m in index.find(repo, a) if m.number == b), None)
+    mark = marks_of(index, repo).get(a, {}).get(b)
+    return page(request, "pair.html", **frame, sides=sides, match=match, mark=mark, current=listed)
+
+
+def _search_page(request: HttpRequest, state: Services, repo: str, query: int | PullRequest) -> Page:
+    draft, number = (_draft(), query) if isinstance(query, int) else (query, None)
+    asked = number is not None or draft != _draft()
+    matches = state.index.find(repo, query) if asked else None
+    return page(request, "search.html", **_frame(state, repo), draft=draft, number=number, matches=matches)
+
+
+def _start_session(request: HttpRequest, session: str, path: str) -> Page:
+    response = _redirect(path)
+    # Origin tells of HTTPS that ends at a proxy.
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    age = int(SESSION_LIFE.total_seconds())
+    response.set_cookie(COOKIE, session, max_age=age, httponly=True, samesite="lax", secure=secure)
+    return response
+
+
+def _draft(**fields: str) -> PullRequest:
+    try:
+        return msgspec.convert({name: text for name, text in fields.items() if text.strip()}, Draft).as_pull()
+    except msgspec.ValidationError as error:
+        raise InputError(f"The text is too long: {error}.") from None
+
+
+def page(request: HttpRequest, template: str, code: int = 200, /, **values: object) -> Page:
+    grant = request.state.get("grant")
+    values |= {"grant": grant, "csrf": _csrf_token(request) if grant else "", "code": code}
+    html = _UNSAFE.sub("", _templates.get_template(template).render(values))
+    return Response(html, status_code=code, media_type=MediaType.HTML)
+
+
+def _redirect(path: str) -> Page:
+    return Redirect(path, status_code=303)
+
+
+async def _read_form(request: HttpRequest) -> dict[str, str]:
+    """Read a form, in which a missing field is empty. Once signed in, it must hold the session's key."""
+    # Litestar's parser would keep the last thousand bodies, with their tokens, in a cache.
+    body = await request.body()
+    try:
+        fields = defaultdict(str, parse_qsl(body.decode(errors="replace"), max_num_fields=10))
+    except ValueError:
+        raise InputError("The form has too many fields.") from None
+    given = fields["csrf"].encode()
+    if "grant" in request.state and not hmac.compare_digest(given, _csrf_token(request).encode()):
+        raise PermissionDeniedException("This form is from another session. Reload the page and try again.")
+    return fields
+
+
+def _csrf_token(request: HttpRequest) -> str:
+    return hmac.new(request.state.secret.encode(), b"form", "sha256").hexdigest()
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, length in _UNITS:
+        if seconds >= length:
+            return f"{counted(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("indexer.server"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {"ago": _ago, "counted": counted}
+
+router = Router(
+    "/",
+    route_handlers=[follow_link, sign_in, sign_out, repositories, triage, pair, mark, search, search_by_form],
+    dependencies={"form": Provide(_read_form)},
+    include_in_schema=False,
+)

@@ -1,1 +1,0 @@
-"""The HTTP service over `Index`, its client, and the comments that it keeps on GitHub."""
