@@ -147,6 +147,7 @@ def test_bad_input_gets_one_message(embedded, serve):
         ("POST", "/duplicates", b'{"title": "\xff"}', "not the JSON"),
         ("POST", "/duplicates", b'{"x":' + b"[" * 500_000, "not the JSON"),
         ("PUT", "/marks/812/790", b'{"mark": "maybe"}', "maybe"),
+        ("PUT", "/marks/812/790", b"", "must be a JSON object"),
     ]:
         reply = service.request(method, API + path, token, data=body)
         assert reply.status_code == 422 and words in reply.json()["detail"]
@@ -171,6 +172,21 @@ def test_an_oversized_body_gets_413_before_it_has_all_been_sent(embedded, serve,
             if chunked:  # with no last chunk
                 connection.sendall(b"%x\r\n%s\r\n" % (limit + 1, b"x" * (limit + 1)))
             assert connection.recv(12) == b"HTTP/1.1 413", target
+
+
+def test_head_is_answered_as_get_is(serve):
+    service = serve()
+    for path, status in {"/healthz": 200, "/static/prdup.css": 200, API: 401}.items():
+        reply = service.request("HEAD", path)
+        assert (reply.status_code, reply.content) == (status, b"")
+
+
+def test_a_request_that_is_cut_short_is_logged_as_400(embedded, serve):
+    token, service = stock(embedded), serve()
+    head = f"POST {API}/pulls HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\nContent-Length: 99"
+    with socket.create_connection(("127.0.0.1", service.port), timeout=60) as connection:
+        connection.sendall(f"{head}\r\n\r\n{{".encode())
+    eventually(lambda: f"POST {API}/pulls 400" in service.log)
 
 
 def test_a_failing_store_is_503_and_its_address_stays_in_the_log(embedded, serve, tmp_path):

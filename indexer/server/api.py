@@ -33,6 +33,8 @@ _PROBLEMS = {
     503: "The store is not available.",
 }
 
+Search = NamedDependency[dict[str, Any]]
+
 
 def problems(*statuses: int) -> dict[int, ResponseSpec]:
     """Document the failures that a route can answer with."""
@@ -61,30 +63,28 @@ class _FileOperation(Operation):
         super().__init__(**fields)
 
 
-async def _search_options(
+async def _search(
     request: HttpRequest,
     k: Annotated[int, QueryParameter(ge=1, le=MAX_K, description="How many matches to list.")] = 10,
     method: Annotated[Method, QueryParameter(description="How to score.")] = "full",
     earlier: Annotated[bool, QueryParameter(description="Only pull requests with lower numbers.")] = False,
-    also_in: Annotated[list[str] | None, QueryParameter(name="in", description="Search these too.")] = None,
+    also_in: Annotated[tuple[str, ...], QueryParameter(name="in", description="Another OWNER/NAME.")] = (),
 ) -> dict[str, Any]:
-    others = [request.state.grant.require(other) for other in also_in or ()]
-    return {"k": k, "method": method, "earlier": earlier, "also_in": others}
-
-
-SearchOptions = NamedDependency[dict[str, Any]]
+    """Gather the arguments of `Index.find`. As a second dependency, `repo` would cost a task group."""
+    others = [request.state.grant.require(other) for other in also_in]
+    return {"repo": request.state.repo, "k": k, "method": method, "earlier": earlier, "also_in": others}
 
 
 @get(REPO + "/pulls/{number:str}/duplicates", responses=_READS, sync_to_thread=True)
-def find_by_number(state: Services, repo: Repo, number: Number, options: SearchOptions) -> Found:
+def find_by_number(state: Services, number: Number, search: Search) -> Found:
     """Find the pull requests most like an indexed one."""
-    return Found(repo, number, state.index.find(repo, number, **options))
+    return Found(search["repo"], number, state.index.find(query=number, **search))
 
 
 @post(REPO + "/duplicates", status_code=200, responses=_READS | problems(413), sync_to_thread=True)
-def find_by_text_or_diff(state: Services, repo: Repo, data: JSONBody[Draft], options: SearchOptions) -> Found:
+def find_by_text_or_diff(state: Services, data: JSONBody[Draft], search: Search) -> Found:
     """Find the pull requests most like work that is not submitted yet. A read token is enough."""
-    return Found(repo, None, state.index.find(repo, data.as_pull(), **options))
+    return Found(search["repo"], None, state.index.find(query=data.as_pull(), **search))
 
 
 @get(REPO + "/scan", responses=_READS)
@@ -142,6 +142,6 @@ router = Router(
         *(find_by_number, find_by_text_or_diff, scan, mark_a_pair, clear_a_mark),
         *(upload, list_repositories, repository_status),
     ],
-    dependencies={"options": Provide(_search_options)},
+    dependencies={"search": Provide(_search)},
     security=[{"token": []}],
 )

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 import uvicorn
-from litestar import Litestar, MediaType, Response, get, route
+from litestar import Litestar, MediaType, Response, get
 from litestar.concurrency import set_asyncio_executor
 from litestar.di import Provide
 from litestar.exceptions import HTTPException, NotFoundException, ValidationException
@@ -20,7 +20,7 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.params import FromPath
 from litestar.response import File
-from litestar.types import Message, Receive, Scope, Send
+from litestar.types import HTTPScope, Message, Receive, Send
 from litestar.utils import normalize_path
 
 from indexer.access import Tokens
@@ -63,7 +63,7 @@ async def docs(request: HttpRequest) -> Page:
     return page(request, "docs.html")
 
 
-@route("/static/{name:str}", http_method=["GET", "HEAD"], include_in_schema=False)
+@get("/static/{name:str}", include_in_schema=False)
 async def static(name: FromPath[str]) -> File:
     if name not in _STATIC:
         raise NotFoundException
@@ -98,9 +98,12 @@ class AccessMiddleware:
     def __init__(self, app: Litestar) -> None:
         self._app = app
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: HTTPScope, receive: Receive, send: Send) -> None:
+        method, started, status = scope["method"], perf_counter(), 500
+        scope = scope.copy()  # uvicorn reads its own, to leave the body out of an answer to HEAD
         scope["path"] = normalize_path(scope["path"])  # as the router will read it
-        request, started, status = HttpRequest(scope), perf_counter(), 500
+        scope["method"] = "GET" if method == "HEAD" else method
+        request = HttpRequest(scope)
         static = scope["path"].startswith("/static/")
 
         async def send_with_headers(message: Message) -> None:
@@ -120,7 +123,7 @@ class AccessMiddleware:
         finally:
             # Without the query, which holds the sign-in code and what people search for.
             who = request.state.get("grant")
-            line = (who.name if who else "-", request.method, quote(scope["path"])[:300], status)
+            line = (who.name if who else "-", method, quote(scope["path"])[:300], status)
             _log.info("%s %s %s %d %.0f ms", *line, 1000 * (perf_counter() - started))
 
 
@@ -141,6 +144,8 @@ def _problem(request: HttpRequest, error: Exception) -> Page:
 
 def _explain(request: HttpRequest, error: Exception) -> tuple[int, str]:
     match error:
+        case ValidationException(extra=[{"key": "data"}, *_]):
+            return 422, "The body must be a JSON object."
         case ValidationException(extra=[{"key": key, "message": message}, *_]):
             return 422, f"{key}: {message[:200]}."
         case HTTPException(status_code=400) | msgspec.DecodeError() | UnicodeDecodeError() | RecursionError():

@@ -47,7 +47,7 @@ async def authenticate(request: HttpRequest, tokens: Tokens) -> None:
         secret = secret.strip() if scheme.lower() == "bearer" else ""
         look_up = tokens.for_token
     else:
-        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+        if request.method != "GET" and _from_another_site(request):
             raise PermissionDeniedException("This form was sent from another site.")
         if path in PUBLIC:
             return
