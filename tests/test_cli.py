@@ -207,7 +207,7 @@ def test_find_imports_nothing_slow(shop):
     imported = set(re.findall(r"\| +(\w+)", report))
     assert "numpy" in imported
     assert imported.isdisjoint(
-        {"nltk", "scipy", "rich", "requests", "elasticsearch", "fastapi", "filelock", "asyncio"}
+        {"nltk", "scipy", "rich", "requests", "elasticsearch", "litestar", "filelock", "asyncio"}
     )
 
 

@@ -151,6 +151,7 @@ def test_bad_input_gets_one_message(embedded, serve):
     ]:
         reply = service.request(method, API + path, token, data=body)
         assert reply.status_code == 422 and words in reply.json()["detail"]
+    assert service.get(API, token, headers={"Host": "a b"}).json() == {"detail": "Invalid host header"}
 
 
 @pytest.mark.parametrize("chunked", [False, True])

@@ -14,7 +14,7 @@ import uvicorn
 from litestar import Litestar, MediaType, Response, get
 from litestar.concurrency import set_asyncio_executor
 from litestar.di import Provide
-from litestar.exceptions import HTTPException, NotFoundException, ValidationException
+from litestar.exceptions import HTTPException, NotFoundException, SerializationException, ValidationException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
@@ -148,8 +148,10 @@ def _explain(request: HttpRequest, error: Exception) -> tuple[int, str]:
             return 422, "The body must be a JSON object."
         case ValidationException(extra=[{"key": key, "message": message}, *_]):
             return 422, f"{key}: {message[:200]}."
-        case HTTPException(status_code=400) | msgspec.DecodeError() | UnicodeDecodeError() | RecursionError():
-            return 422, f"The body is not the JSON that this takes: {str(error.__cause__ or error)[:200]}."
+        case HTTPException(__cause__=SerializationException() as cause):
+            return _explain(request, cause)
+        case SerializationException() | msgspec.DecodeError() | UnicodeDecodeError() | RecursionError():
+            return 422, f"The body is not the JSON that this takes: {str(error)[:200]}."
         case HTTPException(status_code=413):
             limit = request.route_handler.resolve_request_max_body_size()
             return 413, f"The request is over the limit of {limit:,} bytes."
