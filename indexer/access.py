@@ -5,18 +5,17 @@ import re
 import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from threading import Lock
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec.structs import replace
 
-from indexer.errors import InputError, UnknownRepositoryError
-from indexer.model import repo_name
+from indexer.errors import InputError
+from indexer.forges import default_host
+from indexer.metadata import Grant, Session, SignInLink, owner_scope
+from indexer.refs import parse_repo
 
 if TYPE_CHECKING:
     from indexer.index import Index
-
-T = TypeVar("T")
 
 SESSION_LIFE = timedelta(days=30)
 LINK_LIFE = timedelta(hours=24)
@@ -24,119 +23,112 @@ LINK_LIFE = timedelta(hours=24)
 LINK_TOKEN = "sign-in-link"
 
 
-class Grant(msgspec.Struct, frozen=True):
-    """A grant is what one token may do. Each scope is OWNER/NAME, OWNER/* or *."""
-
-    name: str
-    scopes: tuple[str, ...]
-    write: bool
-    created_at: datetime
-
-    def covers(self, repo: str) -> bool:
-        return not {repo, f"{repo.partition('/')[0]}/*", "*"}.isdisjoint(self.scopes)
-
-    def require(self, name: str) -> str:
-        """Return a repository's canonical name, or fail as if it were not indexed."""
-        # The store is not asked, so neither the answer nor its timing tells what other teams have.
-        if not self.covers(repo := repo_name(name)):
-            raise UnknownRepositoryError(repo)
-        return repo
-
-
-class _Ticket(msgspec.Struct, frozen=True):
-    """A session or a link lasts until it expires. `token` is the key of the token that it stands for."""
-
-    token: str
-    expires_at: datetime
-
-
 class Tokens:
     """Issues and checks the secrets of an index, which keeps only their hashes."""
 
     def __init__(self, index: "Index") -> None:
-        self._store = index.store
-        self._redeeming = Lock()
+        self._catalog, self._metadata = index.catalog, index.metadata()
 
     def create(self, name: str, scopes: Iterable[str], *, write: bool = False) -> str:
-        """Make a token and return its secret, which cannot be read again."""
+        """Make a token and return its secret, which cannot be read again.
+
+        Args:
+            name: What lists, logs and marks call it.
+            scopes: Repositories, which it follows through renames, or OWNER/* for all of an owner's.
+            write: Whether it may also mark pairs and upload.
+        """
         if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or name == LINK_TOKEN:
             raise InputError(f"{name[:80]!r} cannot name a token. Use up to 64 letters, digits and ._-")
-        if name in (grant.name for grant in self.grants()):
+        if name in self._names().values():
             raise InputError(f"There is already a token named {name}. Revoke it, or choose another name.")
-        return self._issue("token", Grant(name, tuple(sorted(set(scopes))), write, _now()))
+        return self._issue(Grant(name, tuple(sorted(set(map(self._bind, scopes)))), write, _now()))
 
     def grants(self) -> list[Grant]:
-        return sorted(self._read("token/", Grant).values(), key=lambda grant: grant.name)
+        """List the tokens for a person to read, with today's names in place of their scopes."""
+        return [
+            replace(grant, scopes=tuple(sorted(filter(None, map(self._describe, grant.scopes)))))
+            for grant in sorted(self._metadata.list(Grant).values(), key=lambda grant: grant.name)
+        ]
 
     def revoke(self, name: str) -> None:
         """End a token and its sessions."""
-        keys = [key for key, grant in self._read("token/", Grant).items() if grant.name == name]
-        if not keys:
+        digests = [digest for digest, other in self._names().items() if other == name]
+        if not digests:
             raise InputError(f"No token is named {name[:80]!r}. `prdup token list` shows the names.")
-        for key in keys:
-            self._write(key, None)
+        self._metadata.delete(Grant, *digests)
 
     def for_token(self, secret: str) -> Grant | None:
-        return self._grant(_key("token", secret))
+        return self._metadata.get(Grant, _digest(secret))
 
     def for_session(self, secret: str) -> Grant | None:
-        session = self._ticket(_key("session", secret))
-        return self._grant(session.token) if session else None
+        session = self._metadata.get(Session, _digest(secret))
+        return self._metadata.get(Grant, session.token) if session and session.expires_at > _now() else None
 
     def sign_in(self, token: str) -> str | None:
         """Start a session for a valid token, so that no cookie holds the token itself."""
         if not self.for_token(token):
             return None
-        for key, session in self._read("session/", _Ticket).items():
-            if session.expires_at <= _now():
-                self._write(key, None)
-        return self._issue("session", _Ticket(_key("token", token), _now() + SESSION_LIFE))
+        sessions = self._metadata.list(Session)
+        self._metadata.delete(Session, *(name for name in sessions if sessions[name].expires_at <= _now()))
+        return self._issue(Session(_digest(token), _now() + SESSION_LIFE))
 
     def sign_out(self, session: str) -> None:
-        self._write(_key("session", session), None)
+        self._metadata.delete(Session, _digest(session))
 
     def first_link(self) -> str | None:
         """Return a code that signs one browser in to everything, unless somebody has made a token."""
-        for key in self._read("link/", _Ticket):
-            self._write(key, None)
-        return None if self._has_team_tokens() else self._issue("link", _Ticket("", _now() + LINK_LIFE))
+        if self._has_team_tokens():
+            return None
+        self._metadata.delete(SignInLink, *self._metadata.list(SignInLink))
+        return self._issue(SignInLink(_now() + LINK_LIFE))
 
     def redeem(self, code: str) -> str | None:
-        """Exchange a link's code for a session, once."""
-        with self._redeeming:
-            if not self._ticket(_key("link", code)):
-                return None
-            self._write(_key("link", code), None)
-        if self.grants() and not self._has_team_tokens():
-            self.revoke(LINK_TOKEN)
-        return self.sign_in(self._issue("token", Grant(LINK_TOKEN, ("*",), True, _now())))
+        """Exchange a link's code for a session, once, unless somebody has made a token."""
+        link = self._metadata.get(SignInLink, _digest(code))
+        if not link or link.expires_at <= _now() or self._has_team_tokens():
+            return None
+        if not self._metadata.swap(SignInLink, _digest(code), link, None):
+            return None
+        self._metadata.delete(
+            Grant, *(digest for digest, name in self._names().items() if name == LINK_TOKEN)
+        )
+        return self.sign_in(self._issue(Grant(LINK_TOKEN, ("*",), True, _now())))
+
+    def _bind(self, scope: str) -> str:
+        """Turn a repository's name into its key, and tie OWNER/* to one host."""
+        if not scope.endswith("/*"):
+            return scope if scope == "*" else self._catalog.reserve(parse_repo(scope)).key
+        host, path = parse_repo(f"{scope[:-1]}x")
+        if path.count("/") > 1:
+            raise InputError(f"{scope[:-2]} is a subgroup. Give its top group, or its repositories.")
+        if not host:
+            owned = [repo for repo in self._catalog.repositories() if repo.path.startswith(path[:-1])]
+            host, *others = sorted({repo.host for repo in owned}) or [default_host()]
+            if others:
+                raise InputError(f"{scope[:-2]} is on {host} and {' and '.join(others)}. Write HOST/OWNER.")
+        return owner_scope(host, path)
+
+    def _describe(self, scope: str) -> str | None:
+        if scope.endswith("*"):
+            return scope.removeprefix(f"{default_host()}/")
+        repo = self._catalog.by_key(scope)
+        return repo and (self._catalog.find(repo.address) or repo).name
+
+    def _names(self) -> dict[str, str]:
+        return {digest: grant.name for digest, grant in self._metadata.list(Grant).items()}
 
     def _has_team_tokens(self) -> bool:
-        return any(grant.name != LINK_TOKEN for grant in self.grants())
+        return any(name != LINK_TOKEN for name in self._names().values())
 
-    def _issue(self, kind: str, value: Grant | _Ticket) -> str:
+    def _issue(self, value: Grant | Session | SignInLink) -> str:
         secret = f"prdup_{secrets.token_urlsafe(32)}"
-        self._write(_key(kind, secret), value)
+        self._metadata.put(value, _digest(secret))
         return secret
 
-    def _grant(self, key: str) -> Grant | None:
-        return self._read(key, Grant).get(key)
 
-    def _ticket(self, key: str) -> _Ticket | None:
-        ticket = self._read(key, _Ticket).get(key)
-        return ticket if ticket and ticket.expires_at > _now() else None
-
-    def _read(self, prefix: str, kind: type[T]) -> dict[str, T]:
-        notes = self._store.notes("", prefix)
-        return {key: msgspec.json.decode(value, type=kind) for key, value in notes.items()}
-
-    def _write(self, key: str, value: Grant | _Ticket | None) -> None:
-        self._store.set_note("", key, msgspec.json.encode(value).decode() if value else None)
-
-
-def _key(kind: str, secret: str) -> str:
+def _digest(secret: str) -> str:
     # 256 random bits cannot be guessed, so a slow hash would add nothing.
-    return f"{kind}/{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}"
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _now() -> datetime:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
-from indexer.forges import Forge, default_host
+from indexer.forges import Batch, Forge, ReplacedError, default_host
 from indexer.metadata import CATALOG, Lookup
 from indexer.model import Address, Repository
 from indexer.refs import parse_repo
@@ -63,22 +63,27 @@ class Catalog:
                 return History(repo, self._store.snapshot(repo.pulls))
         raise self._absence(address)
 
+    def require_reach(self, address: Address) -> Repository:
+        """Return the repository that a write to an address would go to. A new one has no key yet."""
+        if repo := self.find(address):
+            return repo
+        host = address.host or default_host()
+        repo = self._at(Address(host, address.path)) or Repository(key="", host=host, path=address.path)
+        if not self.visible(repo):
+            raise self._absence(address)
+        return repo
+
     def reserve(self, address: Address) -> Repository:
         """Return the repository at an address, giving it a key if it has none. That does not index it."""
-        while not (repo := self.find(address)):
-            lookup = self._metadata.get(Lookup, address.path)
-            home = Address(address.host or default_host(), address.path)
-            held = self._at(home)
-            repo = held or Repository(key=os.urandom(8).hex(), host=str(home.host), path=home.path)
-            if not self.visible(repo):
-                raise self._absence(address)
-            if held:
-                return held
+        while True:
+            lookup, repo = self._metadata.get(Lookup, address.path), self.require_reach(address)
+            if repo.key:
+                return repo
+            repo = replace(repo, key=os.urandom(8).hex())
             self._metadata.put(repo, repo.key)
             if self._enter(repo.key, address.path, lookup):
                 return repo
             self._metadata.delete(Repository, repo.key)  # another writer was first
-        return repo
 
     def update(self, repo: Repository, **changes: Any) -> Repository:
         """Change some of a repository's fields, keeping what other writers have done to the rest."""
@@ -107,19 +112,29 @@ class Catalog:
         renamed = self.update(repo, path=path, former_paths=former)
         return self.find(renamed.address) or renamed
 
-    def bind(self, address: Address, forge: Forge, forge_id: str) -> Repository:
-        """Record the forge's id for an address. A repository that has that id already is renamed to it."""
-        name = f"{address.host}#{forge_id}"
-        held = self._at(address)
+    def bind(self, repo: Repository, forge: Forge, batch: Batch) -> Repository:
+        """Record the id in a forge's answer. A repository that has that id already is renamed to this one."""
+        if (repo.forge_id, repo.api_url) == (batch.forge_id, forge.api_url):
+            return repo
+        if repo.api_url and not repo.forge_id and self._contradicts(repo, batch):
+            raise ReplacedError(repo)
+        name, held = f"{repo.host}#{batch.forge_id}", self._at(repo.address)
         for same in self._holders(name):
             if same.indexed or not (held and held.indexed):
-                held = self.rename(same, address.path)
-        if held and not held.indexed and held.forge_id not in (None, forge_id):
+                held = self.rename(same, repo.path)
+        if held and not held.indexed and held.forge_id not in (None, batch.forge_id):
             # The tokens of a removed repository must not reach the one that took its name.
             self._metadata.delete(Repository, held.key)
-        repo = self.reserve(address)
+        repo = self.reserve(repo.address)
         self._metadata.put(Lookup((repo.key,)), name)
-        return self.update(repo, forge=forge.kind, forge_id=forge_id, api_url=forge.api_url)
+        return self.update(repo, forge=forge.kind, forge_id=batch.forge_id, api_url=forge.api_url)
+
+    def _contradicts(self, repo: Repository, batch: Batch) -> bool:
+        """Format 1 kept no id, but the pull requests of the same repository keep their opening dates."""
+        opened = {pull.number: pull.created_at for pull in batch.pulls}
+        stored = self._store.snapshot(repo.pulls).pulls(list(opened)).values()
+        agree = [old.created_at == opened[old.number] for old in stored if old.created_at and old.updated_at]
+        return bool(agree) and not any(agree)
 
     def _checked(self, repo: Repository) -> Repository:
         """Notice the records of a first write that was cut short before it could say that they are there."""

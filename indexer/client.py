@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from tempfile import TemporaryFile
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import requests
 
 from indexer.errors import InputError, NotIndexedError, PrdupError, StoreError
-from indexer.model import Changes, Mark, Match, Method, PullRequest, Scan, Status, repo_name
+from indexer.interface import Api
+from indexer.model import Changes, Decision, Match, Method, PullRequest, Scan, Status
+from indexer.refs import parse_repo, url_path
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ class Found(msgspec.Struct, frozen=True):
 class Marking(msgspec.Struct, frozen=True):
     """A person decided this about a pair."""
 
-    mark: Mark
+    mark: Decision
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -38,8 +40,13 @@ class Problem(msgspec.Struct, frozen=True):
     detail: str
 
 
-class RemoteIndex:
-    """Offers the methods of `Index` that work through a server, with one of its tokens."""
+class RemoteIndex(Api):
+    """Offers the methods of `Index` that work through a server, with one of its tokens.
+
+    Args:
+        server: The address of `prdup serve`.
+        token: A secret from `prdup token create`.
+    """
 
     def __init__(self, server: str, token: str) -> None:
         if not _ADDRESS.fullmatch(server):  # the message leaves it out, because it may hold a password
@@ -62,7 +69,7 @@ class RemoteIndex:
         with TemporaryFile() as file:
             file.writelines(_json(pull) + b"\n" for pull in pulls)
             file.seek(0)
-            return self._call("POST", f"/{repo_name(repo)}/pulls", Changes, data=file)
+            return self._call("POST", f"/{url_path(repo)}/pulls", Changes, data=file)
 
     def find(
         self,
@@ -73,33 +80,33 @@ class RemoteIndex:
         method: Method = "full",
         earlier: bool = False,
         also_in: Sequence[str] = (),
+        fetch: bool = False,
     ) -> list[Match]:
-        path = f"/{repo_name(repo)}"
+        path = f"/{url_path(repo)}"
         params = {"k": k, "method": method, "earlier": earlier, "in": also_in}
         if isinstance(query, PullRequest):
             return self._call("POST", f"{path}/duplicates", Found, params=params, data=_json(query)).matches
+        params["fetch"] = fetch
         return self._call("GET", f"{path}/pulls/{query:d}/duplicates", Found, params=params).matches
 
-    def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
-        return self._call("GET", f"/{repo_name(repo)}/scan", Scan)
+    def name(self, repo: str) -> str:
+        address = parse_repo(repo)
+        return self.status(repo)[0].repo if address.host else address.path
 
-    def mark(self, repo: str, a: int, b: int, mark: Mark | None) -> None:
-        path = f"/{repo_name(repo)}/marks/{a:d}/{b:d}"
+    def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
+        return self._call("GET", f"/{url_path(repo)}/scan", Scan)
+
+    def mark(self, repo: str, a: int, b: int, mark: Decision | None) -> None:
+        path = f"/{url_path(repo)}/marks/{a:d}/{b:d}"
         self._send("PUT" if mark else "DELETE", path, data=_json(Marking(mark)) if mark else None)
 
     def status(self, repo: str | None = None) -> list[Status]:
         if repo:
-            return [self._call("GET", f"/{repo_name(repo)}", Status)]
+            return [self._call("GET", f"/{url_path(repo)}", Status)]
         return self._call("GET", "", list[Status])
 
     def close(self) -> None:
         self._session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _call(self, method: str, path: str, kind: type[T], **options: Any) -> T:
         return self._read(self._send(method, path, **options), kind)

@@ -14,7 +14,7 @@ from platformdirs import user_data_dir
 
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError, UnknownPullRequestError
-from indexer.forges import Batch, Forge, ReplacedError, connect
+from indexer.forges import connect
 from indexer.interface import Api
 from indexer.metadata import Grant, Metadata, SyncState, mark_name
 from indexer.model import (
@@ -95,41 +95,14 @@ class Index(Api):
         self.catalog.update(repo, indexed=True)
         return changes
 
-    def fetch(self, repo: Repository, numbers: Iterable[int], forge: Forge) -> list[int]:
-        """Read pull requests and their diffs from the forge, store them, and return the numbers that exist.
+    def name(self, repo: str) -> str:
+        """Return the name that answers give a repository: OWNER/NAME, unless that could mean another.
 
         Args:
-            repo: An indexed repository, from `catalog`.
-            numbers: The pull requests.
-            forge: The repository's forge, from `indexer.forges.connect`.
+            repo: An indexed repository.
         """
-        pulls = []
-        for number in numbers:
-            if batch := forge.pull(repo, number):
-                repo = self.identify(repo, forge, batch)
-                pulls += batch.pulls
-        if pulls:
-            self.add_to(repo, pulls)
-        return [pull.number for pull in pulls]
-
-    def identify(self, repo: Repository, forge: Forge, batch: Batch) -> Repository:
-        """Tie a repository to the one that a forge has just answered for, and return it.
-
-        Args:
-            repo: The repository that was asked for.
-            forge: The forge that answered.
-            batch: Its answer.
-        """
-        if (repo.forge_id, repo.api_url) == (batch.forge_id, forge.api_url):
-            return repo
-        if repo.api_url and not repo.forge_id:
-            # Format 1 kept no id. But a pull request of the same repository keeps its opening date.
-            stored = self.store.snapshot(repo.pulls).pulls([pull.number for pull in batch.pulls])
-            dates = [(stored[p.number], p.created_at) for p in batch.pulls if p.number in stored]
-            agree = [old.created_at == new for old, new in dates if old.updated_at and old.created_at]
-            if agree and not any(agree):
-                raise ReplacedError(repo)
-        return self.catalog.bind(repo.address, forge, batch.forge_id)
+        address = parse_repo(repo)
+        return self.catalog.resolve(repo).name if address.host else address.path
 
     def get(self, repo: str, number: int) -> PullRequest:
         """Return a stored pull request, with its diff.
@@ -173,10 +146,8 @@ class Index(Api):
             try:
                 pull = _pull(history, query, diffs=method == "full")
             except UnknownPullRequestError:
-                if not (fetch and history.repo.api_url and 0 < query <= MAX_NUMBER):
+                if not (fetch and self._fetch(history.repo, query)):
                     raise
-                with closing(connect(history.repo, patience=_FETCH_PATIENCE)) as forge:
-                    self.fetch(history.repo, [query], forge)
                 history = self.history(repo)
                 pull = _pull(history, query, diffs=method == "full")
         before = pull.number if earlier and pull.number else MAX_NUMBER + 1
@@ -330,6 +301,15 @@ class Index(Api):
     def close(self) -> None:
         """Release the store's files or connections."""
         self.store.close()
+
+    def _fetch(self, repo: Repository, number: int) -> bool:
+        """Store one pull request from the forge, if the repository is synced and has it."""
+        if not (repo.api_url and 0 < number <= MAX_NUMBER):
+            return False
+        with closing(connect(repo, patience=_FETCH_PATIENCE)) as forge:
+            if batch := forge.pull(repo, number):
+                self.add_to(self.catalog.bind(repo, forge, batch), batch.pulls)
+        return batch is not None
 
     def _status(self, repo: Repository) -> Status:
         counts = Status(repo="", pulls=0, open=0, diffs=0)

@@ -88,6 +88,16 @@ def citations(text: str) -> Iterator[tuple[int, Ref]]:
             yield start - 2 * (sign == "-"), Ref(None, _KINDS.get(sign), int(found[2]))
 
 
+def url_path(name: str) -> str:
+    """Write a repository's name as the two segments that it has in the service's URLs."""
+    owner, _, last = str(parse_repo(name)).rpartition("/")
+    return f"{owner.replace('/', '~')}/{last}"
+
+
+def from_url_path(path: str) -> Address:
+    return parse_repo(path.replace("~", "/"))
+
+
 def host_name(netloc: str) -> str:
     """Return the one spelling of a host, with its port unless that is the usual one."""
     return netloc.lower().removeprefix("www.").removesuffix(":443")

@@ -1,8 +1,7 @@
 """`prdup find`."""
 
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
@@ -11,13 +10,10 @@ from indexer.cli.display import say
 from indexer.cli.matches import show_matches
 from indexer.cli.options import complete_repo, json_option, parse_number, parse_repo, with_index
 from indexer.cli.text import print_json
-from indexer.errors import UnknownPullRequestError
-from indexer.model import MAX_K, Match, Method, PullRequest
+from indexer.interface import Api
+from indexer.model import MAX_K, Method, PullRequest
+from indexer.refs import parse_ref
 
-if TYPE_CHECKING:
-    from indexer.index import Index
-
-_PULL_URL = re.compile(r"(?:https?://)?[^/]+/([^/]+/[^/]+)/(?:pulls?|-/merge_requests)/(\d+)(?:[/?#].*)?")
 _LIKELY_DUPLICATE = 3
 
 
@@ -44,7 +40,7 @@ _LIKELY_DUPLICATE = 3
 @json_option
 @with_index
 def find(
-    index: "Index",
+    index: Api,
     targets: tuple[str, ...],
     title: str | None,
     body: str | None,
@@ -69,7 +65,8 @@ def find(
     if bool(numbers) == bool(draft):
         raise click.UsageError("Give either pull-request numbers, or --title, --body or --branch.")
     queries: list[int | PullRequest] = [draft] if draft else [*numbers]
-    answers = [_find(index, repo, query, search) for query in queries]
+    repo = index.name(repo)
+    answers = [index.find(repo, query, fetch=True, **search) for query in queries]
     for query, matches in zip(queries, answers, strict=True):
         number = query if isinstance(query, int) else None
         if as_json:
@@ -90,8 +87,10 @@ def _parse_targets(targets: tuple[str, ...], branch: bool) -> tuple[str, list[in
 
         return parse_repo(default_repo(Path.cwd())), []
     first, *numbers = targets
-    if found := _PULL_URL.fullmatch(first) or re.fullmatch(r"([^#]+)#(\d+)", first):
-        first, numbers = found[1], [found[2], *numbers]
+    if (ref := parse_ref(first)) and ref.repo:
+        if ref.kind == "issue":
+            raise click.UsageError("That is the address of an issue. Give a pull request's.")
+        first, numbers = str(ref.repo), [str(ref.number), *numbers]
     return parse_repo(first), [parse_number(number) for number in numbers]
 
 
@@ -108,14 +107,3 @@ def _draft(title: str | None, body: str | None, body_file: str | None, branch: b
         work = branch_work(Path.cwd())
         return replace(work, title=title or work.title, body=body or work.body)
     return None if title is None and body is None else PullRequest(title=title or "", body=body)
-
-
-def _find(index: "Index", repo: str, query: int | PullRequest, search: dict[str, Any]) -> list[Match]:
-    try:
-        return index.find(repo, query, **search)
-    except UnknownPullRequestError:
-        from indexer.sync import fetch_missing
-
-        if isinstance(query, int) and fetch_missing(index, repo, query):
-            return index.find(repo, query, **search)
-        raise

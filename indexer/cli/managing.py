@@ -16,6 +16,7 @@ from indexer.cli.options import (
     with_index,
 )
 from indexer.cli.text import print_json
+from indexer.interface import Api
 from indexer.model import Status
 from indexer.plurals import counted
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 @click.argument("repo", metavar="[OWNER/NAME]", required=False, type=parse_repo, shell_complete=complete_repo)
 @json_option
 @with_index
-def status(index: "Index", repo: str | None, as_json: bool) -> None:
+def status(index: Api, repo: str | None, as_json: bool) -> None:
     """Show how complete and how fresh each repository is.
 
     \b

@@ -4,33 +4,30 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from indexer import refs
 from indexer.errors import InputError, PrdupError
-from indexer.model import MAX_NUMBER, repo_name
+from indexer.interface import Api
 
-if TYPE_CHECKING:
-    from indexer.client import RemoteIndex
-    from indexer.index import Index
-
-# The commands, by the names of their functions, that need no more than a RemoteIndex has.
+# The commands, by the names of their functions, that need no more than `Api` has.
 _REMOTE = ("find", "scan", "mark", "status", "index_command")
 
 
 def parse_repo(value: str) -> str:
     try:
-        return repo_name(value)
+        return str(refs.parse_repo(value))
     except InputError as error:
         raise click.BadParameter(str(error)) from error
 
 
 def parse_number(value: str) -> int:
-    digits = str(value).removeprefix("#")
-    if not (digits.isdecimal() and len(digits) <= 10 and 0 < int(digits) <= MAX_NUMBER):
+    ref = refs.parse_ref(str(value))
+    if not ref or ref.repo:
         raise click.BadParameter(f"{value!r} is not a pull-request number.")
-    return int(digits)
+    return ref.number
 
 
 def complete_repo(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
@@ -77,7 +74,7 @@ def with_index(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _open(store: str | None, server: str | None) -> "Index | RemoteIndex":
+def _open(store: str | None, server: str | None) -> Api:
     if server:
         from indexer.client import RemoteIndex
 

@@ -11,8 +11,6 @@ from indexer.access import Tokens
 from indexer.cli.display import say, show_table
 from indexer.cli.options import json_option, parse_repo, repo_argument, with_index
 from indexer.cli.text import print_json, printable
-from indexer.errors import InputError
-from indexer.model import repo_name
 from indexer.plurals import counted
 
 if TYPE_CHECKING:
@@ -59,8 +57,8 @@ def token() -> None:
 
 def _parse_owner(value: str) -> str:
     try:
-        return repo_name(f"{value}/x").removesuffix("x") + "*"
-    except InputError:
+        return parse_repo(f"{value}/x").removesuffix("x") + "*"
+    except click.BadParameter:
         raise click.BadParameter(f"{value[:250]!r} is not the name of an owner, like rails.") from None
 
 
@@ -72,7 +70,7 @@ def _parse_owner(value: str) -> str:
     "owners",
     multiple=True,
     type=_parse_owner,
-    metavar="OWNER",
+    metavar="[HOST/]OWNER",
     help="Every repository of this owner, now and later. Repeatable.",
 )
 @click.option("--write/--read", help="Whether it may also mark pairs and upload. Default: read.")
@@ -169,7 +167,7 @@ def comment(
         plan.disable()
         say(f"{repo}: the service does not comment.")
     elif post:
-        say(f"{repo}: {_show_outcomes(comments.post(index, plan, since))} changed on {reach}.")
+        say(f"{repo}: {_show_outcomes(comments.post(plan, since))} changed on {reach}.")
     else:
         say(f"{repo}: --post would change {_show_changes(repo, list(plan.changes(since)))} on {reach}.")
 

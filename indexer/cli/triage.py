@@ -1,7 +1,6 @@
 """`prdup scan` and `prdup mark`."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
@@ -10,11 +9,9 @@ from indexer.cli.display import Cell, progress, say, show_table
 from indexer.cli.matches import number_cell
 from indexer.cli.options import json_option, parse_number, repo_argument, with_index
 from indexer.cli.text import print_json
-from indexer.model import Group, Heading, Link, Mark, Scan
+from indexer.interface import Api
+from indexer.model import Decision, Group, Heading, Link, Scan
 from indexer.plurals import counted
-
-if TYPE_CHECKING:
-    from indexer.index import Index
 
 
 @click.command()
@@ -22,7 +19,7 @@ if TYPE_CHECKING:
 @json_option
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
 @with_index
-def scan(index: "Index", repo: str, as_json: bool, as_markdown: bool) -> None:
+def scan(index: Api, repo: str, as_json: bool, as_markdown: bool) -> None:
     """Group the duplicates among open pull requests. Also list those that a merged one covers.
 
     \b
@@ -49,7 +46,7 @@ def scan(index: "Index", repo: str, as_json: bool, as_markdown: bool) -> None:
 @click.option("--distinct", is_flag=True, help="They do not; stop suggesting it.")
 @click.option("--clear", is_flag=True, help="Forget the mark.")
 @with_index
-def mark(index: "Index", repo: str, a: int, b: int, duplicate: bool, distinct: bool, clear: bool) -> None:
+def mark(index: Api, repo: str, a: int, b: int, duplicate: bool, distinct: bool, clear: bool) -> None:
     """Record that a pair is, or is not, a duplicate. Everyone who shares the index sees it.
 
     \b
@@ -57,7 +54,7 @@ def mark(index: "Index", repo: str, a: int, b: int, duplicate: bool, distinct: b
     """
     if duplicate + distinct + clear != 1:
         raise click.UsageError("Give one of --duplicate, --distinct and --clear.")
-    choice: Mark | None = "duplicate" if duplicate else "distinct" if distinct else None
+    choice: Decision | None = "duplicate" if duplicate else "distinct" if distinct else None
     index.mark(repo, a, b, choice)
     say(f"{repo}: #{a} and #{b} are {f'marked {choice}' if choice else 'not marked'}.")
 

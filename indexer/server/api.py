@@ -7,14 +7,16 @@ from typing import Annotated, Any
 from litestar import Router, delete, get, post, put
 from litestar.concurrency import sync_to_thread
 from litestar.di import NamedDependency, Provide
+from litestar.exceptions import PermissionDeniedException
 from litestar.openapi import ResponseSpec
 from litestar.openapi.spec import OpenAPIFormat, OpenAPIMediaType, OpenAPIType, Operation, RequestBody, Schema
 from litestar.params import JSONBody, QueryParameter
 from msgspec import Meta, structs
 
 from indexer.client import Found, Marking, Problem
+from indexer.forges import MAX_DELIVERY, read_delivery
 from indexer.model import MAX_K, MAX_TITLE, Changes, Method, PullRequest, Scan, Status
-from indexer.server.guards import HttpRequest, Number, Repo, Services, visible_statuses
+from indexer.server.guards import HttpRequest, Number, Repo, Services, index_of
 from indexer.sources.files import read_pulls
 
 KB, MB = 1_000, 1_000_000
@@ -30,7 +32,7 @@ _PROBLEMS = {
     404: "Not indexed, or not among the token's repositories.",
     413: "The body is over the limit.",
     422: "A parameter or the body is malformed.",
-    503: "The store is not available.",
+    503: "The store, or the forge for a fetch, is not available.",
 }
 
 Search = NamedDependency[dict[str, Any]]
@@ -71,39 +73,48 @@ async def _search(
     also_in: Annotated[tuple[str, ...], QueryParameter(name="in", description="Another OWNER/NAME.")] = (),
 ) -> dict[str, Any]:
     """Gather the arguments of `Index.find`. As a second dependency, `repo` would cost a task group."""
-    others = [request.state.grant.require(other) for other in also_in]
-    return {"repo": request.state.repo, "k": k, "method": method, "earlier": earlier, "also_in": others}
+    return {"repo": request.state.repo, "k": k, "method": method, "earlier": earlier, "also_in": also_in}
 
 
 @get(REPO + "/pulls/{number:str}/duplicates", responses=_READS, sync_to_thread=True)
-def find_by_number(state: Services, number: Number, search: Search) -> Found:
+def find_by_number(
+    request: HttpRequest,
+    number: Number,
+    search: Search,
+    fetch: Annotated[
+        bool, QueryParameter(description="Read it from the forge if it is not indexed.")
+    ] = False,
+) -> Found:
     """Find the pull requests most like an indexed one."""
-    return Found(search["repo"], number, state.index.find(query=number, **search))
+    index = index_of(request)
+    return Found(index.name(search["repo"]), number, index.find(query=number, fetch=fetch, **search))
 
 
 @post(REPO + "/duplicates", status_code=200, responses=_READS | problems(413), sync_to_thread=True)
-def find_by_text_or_diff(state: Services, data: JSONBody[Draft], search: Search) -> Found:
+def find_by_text_or_diff(request: HttpRequest, data: JSONBody[Draft], search: Search) -> Found:
     """Find the pull requests most like work that is not submitted yet. A read token is enough."""
-    return Found(search["repo"], None, state.index.find(query=data.as_pull(), **search))
+    index = index_of(request)
+    return Found(index.name(search["repo"]), None, index.find(query=data.as_pull(), **search))
 
 
 @get(REPO + "/scan", responses=_READS)
-async def scan(state: Services, repo: Repo) -> Scan:
+async def scan(request: HttpRequest, state: Services, repo: Repo) -> Scan:
     """List the groups of duplicates among open pull requests, and those that a merged one covers."""
-    running = await sync_to_thread(lambda: state.scans.current(*state.index.status(repo)))
+    index = index_of(request)
+    running = await sync_to_thread(lambda: state.scans.current(index, *index.status(repo)))
     return await shield(wrap_future(running))  # other callers share it
 
 
 @put(_MARK, writes=True, status_code=204, request_max_body_size=KB, responses=_WRITES, sync_to_thread=True)
-def mark_a_pair(state: Services, repo: Repo, a: Number, b: Number, data: JSONBody[Marking]) -> None:
+def mark_a_pair(request: HttpRequest, repo: Repo, a: Number, b: Number, data: JSONBody[Marking]) -> None:
     """Record that two pull requests are duplicates, or are distinct."""
-    state.index.mark(repo, a, b, data.mark)
+    index_of(request).mark(repo, a, b, data.mark)
 
 
 @delete(_MARK, writes=True, responses=_READS | problems(403), sync_to_thread=True)
-def clear_a_mark(state: Services, repo: Repo, a: Number, b: Number) -> None:
+def clear_a_mark(request: HttpRequest, repo: Repo, a: Number, b: Number) -> None:
     """Forget the mark on a pair."""
-    state.index.mark(repo, a, b, None)
+    index_of(request).mark(repo, a, b, None)
 
 
 @post(
@@ -114,26 +125,42 @@ def clear_a_mark(state: Services, repo: Repo, a: Number, b: Number) -> None:
     responses=_WRITES,
     operation_class=_FileOperation,
 )
-async def upload(request: HttpRequest, state: Services, repo: Repo) -> Changes:
+async def upload(request: HttpRequest, repo: Repo) -> Changes:
     """Index a file of JSON Lines, JSON or CSV, which may be gzipped. If any record is bad, none is stored."""
     # On disk first: a slow sender must not hold the store's write lock.
     with TemporaryFile() as file:
         async for chunk in request.stream():
             file.write(chunk)
         file.seek(0)
-        return await sync_to_thread(state.index.add, repo, read_pulls(file, name="upload"))
+        return await sync_to_thread(index_of(request).add, repo, read_pulls(file, name="upload"))
 
 
 @get("/", responses=problems(401, 503), sync_to_thread=True)
-def list_repositories(request: HttpRequest, state: Services) -> list[Status]:
+def list_repositories(request: HttpRequest) -> list[Status]:
     """Say how complete and how fresh each of the token's repositories is."""
-    return visible_statuses(request, state.index)
+    return index_of(request).status()
 
 
 @get(REPO, responses=_READS, sync_to_thread=True)
-def repository_status(state: Services, repo: Repo) -> Status:
+def repository_status(request: HttpRequest, repo: Repo) -> Status:
     """Say how complete and how fresh one repository is."""
-    return state.index.status(repo)[0]
+    return index_of(request).status(repo)[0]
+
+
+@post(
+    "/webhooks/github",
+    status_code=202,
+    request_max_body_size=MAX_DELIVERY,
+    responses=problems(401, 403, 413, 422),
+)
+async def github_webhook(request: HttpRequest, state: Services) -> dict[str, str]:
+    """Take GitHub's signed `pull_request` events. It needs no token."""
+    if not state.webhook_secret:
+        raise PermissionDeniedException("Deliveries are refused until the server has PRDUP_WEBHOOK_SECRET.")
+    if not (named := read_delivery(request.headers, await request.body(), state.webhook_secret)):
+        return {"status": "ignored"}
+    state.worker.enqueue(*named)
+    return {"status": "accepted"}
 
 
 router = Router(

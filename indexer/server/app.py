@@ -25,13 +25,13 @@ from litestar.utils import normalize_path
 
 from indexer.access import Tokens
 from indexer.client import Problem
-from indexer.errors import InputError, NotIndexedError, PrdupError
+from indexer.errors import InputError, NotIndexedError, PrdupError, SourceError
+from indexer.forges import SignatureError
 from indexer.index import Index
 from indexer.server import api, pages
 from indexer.server.guards import HttpRequest, Services, authenticate, authorize, authorized_repo
 from indexer.server.pages import Page, page
 from indexer.server.review import ScanCache
-from indexer.server.webhook import github_webhook
 from indexer.server.worker import SyncWorker
 
 _THREADS = 40  # so that requests which wait for a scan or the write lock leave room for queries
@@ -54,7 +54,7 @@ _log = logging.getLogger("prdup")
 @get("/healthz", responses=api.problems(503), sync_to_thread=True)
 def health(state: Services) -> dict[str, str]:
     """Say whether the store answers. It needs no token."""
-    state.index.store.notes("", "health")
+    state.tokens.for_token("")
     return {"status": "ok"}
 
 
@@ -72,7 +72,7 @@ async def static(name: FromPath[str]) -> File:
 
 def create_app(services: Services) -> Litestar:
     return Litestar(
-        [api.router, pages.router, github_webhook, health, docs, static],
+        [api.router, pages.router, api.github_webhook, health, docs, static],
         state=services,
         guards=[authorize],
         dependencies={"repo": Provide(authorized_repo)},
@@ -95,8 +95,8 @@ def create_app(services: Services) -> Litestar:
 class AccessMiddleware:
     """Authenticates and logs each request before it is routed, so that unknown paths are closed too."""
 
-    def __init__(self, app: Litestar) -> None:
-        self._app = app
+    def __init__(self, app: Litestar, index: Index) -> None:
+        self._app, self._index = app, index
 
     async def __call__(self, scope: HTTPScope, receive: Receive, send: Send) -> None:
         method, started, status = scope["method"], perf_counter(), 500
@@ -115,7 +115,7 @@ class AccessMiddleware:
 
         try:
             if not static:
-                await authenticate(request, self._app.state.tokens)
+                await authenticate(request, self._index, self._app.state.tokens)
         except Exception as error:
             await _problem(request, error).to_asgi_response(None, request)(scope, receive, send_with_headers)
         else:
@@ -163,6 +163,11 @@ def _explain(request: HttpRequest, error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case InputError():
             return 422, str(error)
+        case SignatureError():
+            return 401, str(error)
+        case SourceError():
+            _log.error("%s", error)  # it may hold a new name, which the token does not reach
+            return 503, "That pull request could not be fetched. The server's log has the cause."
         case PrdupError():
             _log.error("%s", error)  # it names the store's address, which is not for teams to know
             return 503, "The index is not available. The server's log has the cause."
@@ -177,10 +182,10 @@ def serve(
     _log.setLevel(logging.INFO)
     set_asyncio_executor(ThreadPoolExecutor(_THREADS))
     services = Services()
-    services.index, services.tokens, services.scans = index, Tokens(index), ScanCache(index)
+    services.tokens, services.scans = Tokens(index), ScanCache()
     services.worker = SyncWorker(index, every=sync_every, diffs=diffs)
     services.webhook_secret = os.fsencode(os.environ.get("PRDUP_WEBHOOK_SECRET", "").strip())
-    app = AccessMiddleware(create_app(services))
+    app = AccessMiddleware(create_app(services), index)
     # Bound first, so that a second start by mistake does not cancel the first one's link.
     with _listen(host, port) as listener:
         code = services.tokens.first_link()

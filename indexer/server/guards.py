@@ -13,7 +13,8 @@ from litestar.params import PathParameter
 
 from indexer.access import Tokens
 from indexer.index import Index
-from indexer.model import MAX_NUMBER, Status
+from indexer.model import MAX_NUMBER
+from indexer.refs import from_url_path
 from indexer.server.review import ScanCache
 from indexer.server.worker import SyncWorker
 
@@ -31,14 +32,13 @@ Number = Annotated[int, PathParameter(ge=1, le=MAX_NUMBER)]
 class Services(State):
     """All requests share these, and a route takes them as its `state` argument."""
 
-    index: Index
     tokens: Tokens
     scans: ScanCache
     worker: SyncWorker
     webhook_secret: bytes
 
 
-async def authenticate(request: HttpRequest, tokens: Tokens) -> None:
+async def authenticate(request: HttpRequest, index: Index, tokens: Tokens) -> None:
     """Put the caller's grant in the request's state. A path needs one unless it is listed as public."""
     path = request.scope["path"]
     # The API takes no cookie, so no other site can make a browser call it.
@@ -56,14 +56,16 @@ async def authenticate(request: HttpRequest, tokens: Tokens) -> None:
     grant = await sync_to_thread(look_up, secret) if secret else None
     if grant is None:
         raise NotAuthorizedException("The token is missing, wrong or revoked.", headers=_CHALLENGE)
-    request.state.grant, request.state.secret = grant, secret
+    request.state.grant, request.state.secret, request.state.index = grant, secret, index.within(grant)
 
 
 async def authorize(connection: ASGIConnection[Any, Any, Any, State], handler: BaseRouteHandler) -> None:
     """Guard every route, before its body is read. One that is declared with `writes` needs a write token."""
     if "owner" in connection.path_params:
-        name = "{owner}/{name}".format(**connection.path_params)
-        connection.state.repo = connection.state.grant.require(name)
+        address = from_url_path("{owner}/{name}".format(**connection.path_params))
+        connection.state.repo = str(address)
+        if handler.opt.get("writes"):
+            await sync_to_thread(connection.state.index.catalog.require_reach, address)
     if handler.opt.get("writes") and not connection.state.grant.write:
         raise PermissionDeniedException("This token can only read. Ask for one made with --write.")
 
@@ -72,9 +74,10 @@ async def authorized_repo(request: HttpRequest) -> str:
     return str(request.state.repo)
 
 
-def visible_statuses(request: HttpRequest, index: Index) -> list[Status]:
-    names = filter(request.state.grant.covers, index.store.repositories())
-    return [status for name in names for status in index.status(name)]
+def index_of(request: HttpRequest) -> Index:
+    """Return the index as the caller's token sees it. No route can reach any other."""
+    index: Index = request.state.index
+    return index
 
 
 def _from_another_site(request: HttpRequest) -> bool:

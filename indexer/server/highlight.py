@@ -11,7 +11,7 @@ from indexer.analysis.bags import term_key
 from indexer.analysis.diffs import MAX_LINE_LENGTH, changed_paths, file_changes
 from indexer.analysis.fields import FIELD
 from indexer.index import Index
-from indexer.model import Heading, PullRequest, heading
+from indexer.model import Heading, PullRequest, Repository, heading
 
 MAX_TEXT = 20_000
 MAX_FILES_SHOWN = 100
@@ -42,11 +42,11 @@ class Side(NamedTuple):
 
 
 def side_by_side(index: Index, repo: str, a: PullRequest, b: PullRequest) -> tuple[Side, Side]:
-    terms = _rare(index, repo, _terms(a) & _terms(b))
-    return _side(repo, a, b, terms), _side(repo, b, a, terms)
+    terms, found = _rare(index, repo, _terms(a) & _terms(b)), index.history(repo).repo
+    return _side(found, a, b, terms), _side(found, b, a, terms)
 
 
-def _side(repo: str, pull: PullRequest, other: PullRequest, terms: set[str]) -> Side:
+def _side(repo: Repository, pull: PullRequest, other: PullRequest, terms: set[str]) -> Side:
     body = (pull.body or "").strip()
     files, cut = _files(pull, other)
     title = list(_pieces(pull.title, terms))
@@ -60,7 +60,7 @@ def _terms(pull: PullRequest) -> set[str]:
 
 def _rare(index: Index, repo: str, terms: set[str]) -> set[str]:
     """Drop the words of the template, and others that many descriptions hold."""
-    history = index.store.history(repo)
+    history = index.history(repo)
     by_key = {term_key(FIELD["description"], term): term for term in terms}
     keys = np.array(sorted(by_key), np.int64)
     rare = history.frequencies(keys) <= max(history.size // 10, 8)

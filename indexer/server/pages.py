@@ -17,16 +17,17 @@ from litestar.response import Redirect
 
 from indexer.access import SESSION_LIFE
 from indexer.errors import InputError
-from indexer.model import Mark, PullRequest
+from indexer.model import Decision, PullRequest
 from indexer.plurals import counted
+from indexer.refs import parse_ref, url_path
 from indexer.server.api import KB, REPO, Draft
-from indexer.server.guards import COOKIE, HttpRequest, Number, Repo, Services, visible_statuses
+from indexer.server.guards import COOKIE, HttpRequest, Number, Repo, Services, index_of
 from indexer.server.highlight import side_by_side
-from indexer.server.review import marks_of, review
+from indexer.server.review import review
 
 _HOME = f"/repos{REPO}"
 _PAIR = _HOME + "/pairs/{a:str}/{b:str}"
-_MARKS: dict[str, Mark | None] = {"duplicate": "duplicate", "distinct": "distinct", "clear": None}
+_MARKS: dict[str, Decision | None] = {"duplicate": "duplicate", "distinct": "distinct", "clear": None}
 _UNITS = (("year", 365 * 86_400), ("month", 30 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60))
 # Control characters, and the marks that make text read in another order than it is stored.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -48,7 +49,7 @@ def follow_link(request: HttpRequest, state: Services, code: FromQuery[str] = ""
 
 @post("/signin", request_max_body_size=10 * KB, sync_to_thread=True)
 def sign_in(request: HttpRequest, state: Services, form: Form) -> Page:
-    back = form["back"] if re.fullmatch(r"/repos/[\w./-]+", form["back"], re.ASCII) else "/"
+    back = form["back"] if re.fullmatch(r"/repos/[\w./~:-]+", form["back"], re.ASCII) else "/"
     if session := state.tokens.sign_in(form["token"].strip()):
         return _start_session(request, session, back)
     return page(request, "signin.html", 401, detail="That token is wrong or revoked.", back=back)
@@ -64,18 +65,18 @@ def sign_out(request: HttpRequest, state: Services, form: Form) -> Page:
 
 
 @get("/", sync_to_thread=True)
-def repositories(request: HttpRequest, state: Services) -> Page:
-    statuses = visible_statuses(request, state.index)
+def repositories(request: HttpRequest) -> Page:
+    statuses = index_of(request).status()
     if len(statuses) == 1:
-        return _redirect(f"/repos/{statuses[0].repo}")
+        return _redirect(f"/repos/{url_path(statuses[0].repo)}")
     return page(request, "repositories.html", statuses=statuses)
 
 
 @get(_HOME, sync_to_thread=True)
 def triage(request: HttpRequest, state: Services, repo: Repo, marked: Marked = "") -> Page:
-    frame = _frame(state, repo, marked)
+    frame = _frame(request, state, repo, marked)
     if first := frame["review"].next_unmarked():
-        return _pair_page(request, state, frame, *first.numbers)
+        return _pair_page(request, frame, *first.numbers)
     return page(request, "done.html", **frame)
 
 
@@ -85,27 +86,29 @@ def pair(
 ) -> Page:
     if a == b:
         raise InputError(f"A pair needs two different pull requests, and both are #{a}.")
-    return _pair_page(request, state, _frame(state, repo, marked), a, b)
+    return _pair_page(request, _frame(request, state, repo, marked), a, b)
 
 
 @post(_PAIR, writes=True, sync_to_thread=True)
-def mark(state: Services, repo: Repo, a: Number, b: Number, form: Form) -> Page:
+def mark(request: HttpRequest, state: Services, repo: Repo, a: Number, b: Number, form: Form) -> Page:
     if form["mark"] not in _MARKS:
         raise InputError(f"The mark must be one of {', '.join(_MARKS)}.")
-    before = review(state.scans.last(repo), marks_of(state.index, repo))
-    state.index.mark(repo, a, b, choice := _MARKS[form["mark"]])
+    history = index_of(request).history(repo)
+    before = review(state.scans.last(history.repo), history.marks)
+    index_of(request).mark(repo, a, b, choice := _MARKS[form["mark"]])
     current = before.pair(a, b)
     if not (choice and current):
-        return _redirect(f"/repos/{repo}/pairs/{a}/{b}")
+        return _redirect(f"/repos/{url_path(repo)}/pairs/{a}/{b}")
     following = before.next_unmarked(current)
     place = "/pairs/{}/{}".format(*following.numbers) if following else ""
-    return _redirect(f"/repos/{repo}{place}?marked={a}-{b}")
+    return _redirect(f"/repos/{url_path(repo)}{place}?marked={a}-{b}")
 
 
 @get(_HOME + "/search", sync_to_thread=True)
 def search(request: HttpRequest, state: Services, repo: Repo, q: FromQuery[str] = "") -> Page:
-    number = re.fullmatch(r"(?:#|https?://\S+/pull/)?([0-9]{1,10})", q.strip())
-    return _search_page(request, state, repo, int(number[1]) if number else _draft(title=q))
+    if not (ref := parse_ref(q.strip())):
+        return _search_page(request, state, repo, _draft(title=q))
+    return _search_page(request, state, str(ref.repo or repo), ref.number)
 
 
 @post(_HOME + "/search", sync_to_thread=True)
@@ -115,11 +118,12 @@ def search_by_form(request: HttpRequest, state: Services, repo: Repo, form: Form
     return _search_page(request, state, repo, _draft(**fields))
 
 
-def _frame(state: Services, repo: str, marked: str = "") -> dict[str, Any]:
+def _frame(request: HttpRequest, state: Services, repo: str, marked: str = "") -> dict[str, Any]:
     """Gather what every page of a repository shows."""
-    [status] = state.index.status(repo)
-    scan, scanning = state.scans.latest(status)
-    marks = marks_of(state.index, repo)
+    index = index_of(request)
+    [status], history = index.status(repo), index.history(repo)
+    scan, scanning = state.scans.latest(index, history.repo, status)
+    marks = history.marks
     a, b = map(int, marked.split("-")) if marked else (0, 0)
     return {
         "status": status,
@@ -130,22 +134,24 @@ def _frame(state: Services, repo: str, marked: str = "") -> dict[str, Any]:
     }
 
 
-def _pair_page(request: HttpRequest, state: Services, frame: dict[str, Any], a: int, b: int) -> Page:
-    index, repo = state.index, frame["status"].repo
+def _pair_page(request: HttpRequest, frame: dict[str, Any], a: int, b: int) -> Page:
+    index, repo = index_of(request), frame["status"].repo
     sides = side_by_side(index, repo, index.get(repo, a), index.get(repo, b))
     if listed := frame["review"].pair(a, b):
         match = listed.link.match
     else:
         match = next((m for m in index.find(repo, a) if m.number == b), None)
-    mark = marks_of(index, repo).get(a, {}).get(b)
+    mark = index.history(repo).marks.get(a, {}).get(b)
     return page(request, "pair.html", **frame, sides=sides, match=match, mark=mark, current=listed)
 
 
 def _search_page(request: HttpRequest, state: Services, repo: str, query: int | PullRequest) -> Page:
     draft, number = (_draft(), query) if isinstance(query, int) else (query, None)
     asked = number is not None or draft != _draft()
-    matches = state.index.find(repo, query) if asked else None
-    return page(request, "search.html", **_frame(state, repo), draft=draft, number=number, matches=matches)
+    matches = index_of(request).find(repo, query) if asked else None
+    return page(
+        request, "search.html", **_frame(request, state, repo), draft=draft, number=number, matches=matches
+    )
 
 
 def _start_session(request: HttpRequest, session: str, path: str) -> Page:
@@ -209,7 +215,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"ago": _ago, "counted": counted}
+_templates.filters |= {"ago": _ago, "counted": counted, "url_path": url_path}
 
 router = Router(
     "/",

@@ -7,7 +7,7 @@ from threading import Lock, Thread
 from typing import NamedTuple
 
 from indexer.index import Index
-from indexer.model import Link, Mark, Scan, Status
+from indexer.model import Decision, Link, Repository, Scan, Status
 
 MAX_DISMISSED = 100
 
@@ -16,54 +16,51 @@ _SETTLING = timedelta(seconds=2)
 # How long a page waits for a new scan, in seconds, when it has an older one to show and when it has none.
 _WAIT, _FIRST_WAIT = 0.25, 2.0
 
-Marks = Mapping[int, Mapping[int, Mark]]
-
-
-def marks_of(index: Index, repo: str) -> Marks:
-    return index.store.history(repo).marks
+Marks = Mapping[int, Mapping[int, Decision]]
 
 
 class ScanCache:
-    def __init__(self, index: Index) -> None:
-        self._index = index
-        self._started: dict[str, tuple[object, Future[Scan]]] = {}
-        self._finished: dict[str, Scan] = {}
+    """Keeps scans by a repository's key and name, since tokens that see one path twice need longer names."""
+
+    def __init__(self) -> None:
+        self._started: dict[tuple[str, str], tuple[object, Future[Scan]]] = {}
+        self._finished: dict[tuple[str, str], Scan] = {}
         self._lock = Lock()
         self._scanning = Lock()  # one at a time, to leave room for queries
 
-    def current(self, status: Status) -> Future[Scan]:
+    def current(self, index: Index, status: Status) -> Future[Scan]:
         """Scan the repository as it is now. Callers who ask about the same state share one."""
-        repo = status.repo
-        state = (status.pulls, status.indexed_at, marks_of(self._index, repo))
+        history = index.history(status.repo)
+        repo, state = (history.repo.key, history.repo.name), (status.pulls, status.indexed_at, history.marks)
         settled = not status.indexed_at or datetime.now(UTC) - status.indexed_at > _SETTLING
         with self._lock:
             known, future = self._started.get(repo, (None, None))
             waiting = future is not None and not (future.running() or future.done())
             if future is None or not (waiting or known == state) or (future.done() and future.exception()):
                 future = Future()
-                Thread(target=self._scan, args=(repo, future), daemon=True).start()
+                Thread(target=self._scan, args=(index, repo, future), daemon=True).start()
             self._started[repo] = (state if settled else None, future)
             return future
 
-    def last(self, repo: str) -> Scan | None:
-        return self._finished.get(repo)
+    def last(self, repo: Repository) -> Scan | None:
+        return self._finished.get((repo.key, repo.name))
 
-    def latest(self, status: Status) -> tuple[Scan | None, bool]:
+    def latest(self, index: Index, repo: Repository, status: Status) -> tuple[Scan | None, bool]:
         """Return the scan that is at hand without a long wait, and whether a newer scan is on its way."""
-        had = self.last(status.repo)
-        _, future = self._started.get(status.repo, (None, None))
+        had = self.last(repo)
+        _, future = self._started.get((repo.key, repo.name), (None, None))
         if had and future and not future.done():
             return had, True
-        future = self.current(status)
+        future = self.current(index, status)
         done, _ = wait([future], _WAIT if had else _FIRST_WAIT)
         return (future.result(), False) if done else (had, True)
 
-    def _scan(self, repo: str, future: Future[Scan]) -> None:
+    def _scan(self, index: Index, repo: tuple[str, str], future: Future[Scan]) -> None:
         with self._scanning:
             with self._lock:
                 future.set_running_or_notify_cancel()
             try:
-                self._finished[repo] = found = self._index.scan(repo)
+                self._finished[repo] = found = index.scan(repo[1])
                 future.set_result(found)
             except Exception as error:
                 future.set_exception(error)
@@ -71,7 +68,7 @@ class ScanCache:
 
 class Pair(NamedTuple):
     link: Link
-    mark: Mark | None
+    mark: Decision | None
 
     @property
     def numbers(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Keeps the index and the comments up with GitHub, from one background thread."""
+"""Keeps the index and the comments up with the forges, from one background thread."""
 
 import logging
 import math
@@ -6,16 +6,17 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from threading import Condition, Thread
+from typing import Any
 
-from indexer.bot.comments import Plan, Poster, connect, require_origin, synced_from
+from indexer.bot.comments import Plan
 from indexer.errors import PrdupError, SourceError
+from indexer.forges import Forge, connect
 from indexer.index import Index
-from indexer.sources.github.single import fetch_pull
+from indexer.model import Address, Repository
 from indexer.sync import Watcher, sync
 
 MAX_WAITING = 10_000  # deliveries; the next sync finds any more
 
-_DELIVERED = "webhook"  # a repository's note
 _BATCH = 50  # pull requests for each write
 _log = logging.getLogger("prdup")
 
@@ -32,15 +33,14 @@ class SyncWorker:
 
     def __init__(self, index: Index, *, every: float, diffs: bool) -> None:
         self._index, self._every, self._diffs = index, every, diffs
-        self._client = connect(_LogWatcher())
-        self._poster = Poster(self._client)
-        self._waiting: set[tuple[str, int]] = set()
+        self._forges: dict[str, Forge] = {}  # by host
+        self._waiting: set[tuple[Address, int]] = set()
         self._arrival = Condition()
 
     def start(self) -> None:
         Thread(target=self._run, daemon=True).start()
 
-    def enqueue(self, repo: str, number: int) -> None:
+    def enqueue(self, repo: Address, number: int) -> None:
         """Queue a pull request that may have changed, without waiting."""
         with self._arrival:
             if len(self._waiting) < MAX_WAITING:
@@ -55,55 +55,55 @@ class SyncWorker:
                     self._sync_all()
                 due = time.monotonic() + self._every
             for repo, numbers in self._take(min(due - time.monotonic(), 3600)).items():
-                with _logged(repo):
+                with _logged(repo.path):
                     self._fetch(repo, numbers)
 
-    def _take(self, seconds: float) -> dict[str, list[int]]:
+    def _take(self, seconds: float) -> dict[Address, list[int]]:
         with self._arrival:
             self._arrival.wait_for(lambda: self._waiting, seconds)
             taken = sorted(self._waiting)[:_BATCH]
             self._waiting.difference_update(taken)
         return {repo: [number for other, number in taken if other == repo] for repo, _ in taken}
 
-    def _fetch(self, repo: str, numbers: list[int]) -> None:
-        """Read from GitHub, not from the delivery, so that a late or repeated one brings today's state."""
-        store = self._index.store
-        if repo not in store.repositories():
-            raise SourceError(f"ignored a delivery. Run `prdup index {repo}` to follow this repository.")
-        require_origin(self._index, repo, self._client)
-        if not store.notes(repo, _DELIVERED):
-            store.set_note(repo, _DELIVERED, "yes")
-        pulls = []
+    def _fetch(self, address: Address, numbers: list[int]) -> None:
+        """Read from the forge, not from the delivery, so that a late or repeated one brings today's state."""
+        if not (repo := self._index.catalog.find(address)):
+            raise SourceError(f"ignored a delivery. Run `prdup index {address}` to follow this repository.")
+        forge, pulls = self._forge(repo), []
         for number in numbers:
-            with _logged(f"{repo}#{number}"):
-                pull = fetch_pull(self._client, repo, number)
-                # An old name leads to wherever the repository went, which may be another team's.
-                if pull and f"/{repo}/pull/" in (pull.url or "").lower():
-                    pulls.append(pull)
+            with _logged(f"{repo.name}#{number}"):
+                if batch := forge.pull(repo, number):
+                    repo = self._index.catalog.bind(repo, forge, batch)
+                    pulls += batch.pulls
         if pulls:
-            self._index.add(repo, pulls)
-            _log.info("%s: indexed %s.", repo, ", ".join(f"#{pull.number}" for pull in pulls))
+            self._index.add_to(repo, pulls)
+            _log.info("%s: indexed %s.", repo.name, ", ".join(f"#{pull.number}" for pull in pulls))
             self._comment(repo, [pull.number for pull in pulls])
 
     def _sync_all(self) -> None:
-        index = self._index
-        for repo in index.store.repositories():
-            # No upload can write these notes, so no team's token decides what is fetched.
-            if synced_from(index, repo) or index.store.notes(repo, _DELIVERED) or Plan(index, repo).enabled:
-                with _logged(repo):
+        for repo in self._index.catalog.repositories():
+            with _logged(repo.name):
+                # No upload can set either, so no team's token decides what is fetched.
+                if repo.api_url or Plan(self._index, str(repo.address)).enabled:
                     self._sync(repo)
 
-    def _sync(self, repo: str) -> None:
-        require_origin(self._index, repo, self._client)
-        repo = sync(self._index, repo, token=self._client.token, diffs=False, watcher=_LogWatcher()).repo
+    def _sync(self, repo: Repository) -> None:
+        options: dict[str, Any] = {"token": self._forge(repo).token, "watcher": _LogWatcher()}
+        sync(self._index, str(repo.address), diffs=False, **options)
+        repo = self._index.catalog.by_key(repo.key) or repo  # it may have been renamed
         if self._diffs:
-            with _logged(repo):  # text is enough for comments
-                sync(self._index, repo, token=self._client.token, watcher=_LogWatcher())
+            with _logged(repo.name):  # text is enough for comments
+                sync(self._index, str(repo.address), **options)
         self._comment(repo, None)
 
-    def _comment(self, repo: str, touched: Collection[int] | None) -> None:
-        if (plan := Plan(self._index, repo)).enabled:
-            for outcome in self._poster.apply(plan, touched):
+    def _forge(self, repo: Repository) -> Forge:
+        if repo.host not in self._forges:
+            self._forges[repo.host] = connect(repo, wait=_LogWatcher().wait)
+        return self._forges[repo.host]
+
+    def _comment(self, repo: Repository, touched: Collection[int] | None) -> None:
+        if (plan := Plan(self._index, str(repo.address))).enabled:
+            for outcome in plan.apply(self._forge(repo), touched):
                 _log.log(logging.ERROR if outcome.failed else logging.INFO, "%s", outcome.message)
 
 

@@ -81,7 +81,7 @@ def _sync_text(
     changes, newest, counted = Changes(), None, False
     watcher.progress("Pull requests", held, state.total)
     for batch in forge.changes(repo, state.position):
-        was_indexed, repo = repo.indexed, index.identify(repo, forge, batch)
+        was_indexed, repo = repo.indexed, index.catalog.bind(repo, forge, batch)
         if repo.indexed and not was_indexed:  # under a former name, and it has a position of its own
             if repo.former_paths:
                 _follow(repo.former_paths[-1], repo.path, forge, watcher)

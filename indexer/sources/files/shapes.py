@@ -17,6 +17,7 @@ from msgspec import NODEFAULT, Meta, structs
 
 from indexer.errors import InputError
 from indexer.model import MAX_BODY, MAX_NUMBER, MAX_TITLE, Moment, Number, PullRequest, State
+from indexer.refs import parse_ref
 
 MAX_DIFF = 8_000_000
 MAX_ITEMS = 100_000
@@ -100,10 +101,9 @@ def field_name(key: str) -> str | None:
     return _KEYS.get(re.sub(r"[\W_]", "", key[:_MAX_WORD]).lower())
 
 
-# The next three functions are all that this package knows about addresses.
 def number_in_url(text: str) -> str | None:
-    found = re.match(r"https?://\S*?/pulls?/(\d+)(?![^/?#])", text.strip())
-    return found[1] if found else None
+    ref = parse_ref(text.strip())
+    return str(ref.number) if ref and ref.repo and ref.kind == "pull" else None
 
 
 def _is_api_url(url: str) -> bool:
@@ -111,8 +111,8 @@ def _is_api_url(url: str) -> bool:
 
 
 def _is_foreign(link: object, pull_url: str) -> bool:
-    home = pull_url.rpartition("/pull/")[0].lower()
-    return bool(home) and isinstance(link, str) and "://" in link and not link.lower().startswith(home + "/")
+    own, other = parse_ref(pull_url), parse_ref(link) if isinstance(link, str) else None
+    return bool(own and other and own.repo and other.repo and own.repo != other.repo)
 
 
 def _shown(value: object) -> str:
