@@ -15,7 +15,7 @@ from indexer import Index
 from indexer.sources.files import read_pulls
 from indexer.sources.git import Clone
 from indexer.sources.git.command import MAX_BLOB
-from indexer.sources.git.patches import PATCH, request, until_failure
+from indexer.sources.git.describe import PATCH, request, until_failure
 
 REPO = "bench/clone"
 

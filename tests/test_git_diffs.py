@@ -4,11 +4,21 @@
 
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from indexer.analysis.diffs import changed_paths
-from indexer.sources.git.caps import MAX_DIFF, MAX_FILE_DIFF, MAX_FILES, fit
+from indexer.analysis.diffs import (
+    MAX_KEPT_BYTES,
+    MAX_KEPT_FILE_BYTES,
+    Hunk,
+    changed_paths,
+    fit,
+    hunks,
+    split_files,
+    without_context,
+)
+from indexer.sources.git.describe import MAX_LISTED_FILES
 from tests.gitrepo import shop  # noqa: F401
 from tests.test_git_history import read
 
@@ -33,6 +43,19 @@ def test_a_rename_is_listed_by_its_new_name_with_only_its_edits(shop):
     pull = read(shop)[1]
     assert pull.files == ("new.rb",)
     assert pull.diff.endswith("+extra\n") and "-line" not in pull.diff
+
+
+@pytest.mark.parametrize("git_lines", [True, False])
+def test_a_diff_splits_into_files_hunks_and_lines(shop, git_lines):
+    shop.commit("Add", {"cart.rb": CART, "old.rb": "gone"})
+    shop.commit("Round", {"cart.rb": CART.replace("sum", "max"), "old.rb": None})
+    lines = shop.git("diff", "HEAD~").split("\n")
+    files = dict(split_files("\n".join(line for line in lines if git_lines or line[0] in "+-@ \\")))
+    assert {path: list(hunks(text)) for path, text in files.items()} == {
+        "cart.rb": [Hunk("@@ -1,3 +1,3 @@", [" def total", "-  items.sum", "+  items.max", " end"])],
+        "old.rb": [Hunk("@@ -1 +0,0 @@", ["-gone"])],
+    }
+    assert list(without_context(files["cart.rb"])) == ["@@ -2 +2 @@", "-  items.sum", "+  items.max"]
 
 
 def test_odd_names_and_contents_survive(shop):
@@ -78,7 +101,7 @@ def test_huge_files_do_not_push_out_small_ones(shop):
     shop.pull(1, ("Huge", files | {"giant.csv": "1,2\n" * 300_000, "z.rb": "the real change\n"}))
     pull = read(shop)[1]
     assert len(pull.files) == 12
-    assert MAX_DIFF - 500 < len(pull.diff) <= MAX_DIFF
+    assert MAX_KEPT_BYTES - 500 < len(pull.diff) <= MAX_KEPT_BYTES
     assert pull.diff.endswith("+the real change\n") and "+1,2" not in pull.diff
     assert {line for line in pull.diff.splitlines() if line.startswith("+v")} == {
         f"+var generated = {n};" for n in range(10)
@@ -90,7 +113,7 @@ def test_a_sweeping_change_is_capped(shop):
     tree = shop.git("mktree", input="".join(f"100644 blob {blob}\tf{n:04}\n" for n in range(3100)).encode())
     shop.git("update-ref", "refs/pull/1/head", shop.git("commit-tree", "-p", "main", "-m", "Sweep", tree))
     pull = read(shop)[1]
-    assert (len(pull.files), len(changed_paths(pull.diff))) == (MAX_FILES, 256)
+    assert (len(pull.files), len(changed_paths(pull.diff))) == (MAX_LISTED_FILES, 256)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 200)), max_size=40))
@@ -100,10 +123,10 @@ def test_any_diff_fits_and_is_cut_at_line_ends(shapes):
     ]
     diff = fit(sections)
     kept = ("\n" + diff.removesuffix("\n")).split("\ndiff ")[1:]
-    assert len(diff) <= MAX_DIFF
+    assert len(diff) <= MAX_KEPT_BYTES
     for section, part in zip(sections, kept, strict=True):
-        assert (section.decode() + "\n").startswith(f"\ndiff {part}\n") and len(part) <= MAX_FILE_DIFF
-        assert len(section) > MAX_DIFF // 40 or section.decode() == f"\ndiff {part}"
+        assert (section.decode() + "\n").startswith(f"\ndiff {part}\n") and len(part) <= MAX_KEPT_FILE_BYTES
+        assert len(section) > MAX_KEPT_BYTES // 40 or section.decode() == f"\ndiff {part}"
 
 
 def test_a_missing_blob_costs_only_its_own_diff_and_is_not_fetched(shop, tmp_path):

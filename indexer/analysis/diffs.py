@@ -1,26 +1,47 @@
-"""Reads a unified diff into the changes that tell one pull request from another."""
+"""Reads unified diffs, with or without `diff --git` lines, and cuts them to the size that a record keeps."""
 
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import IO, NamedTuple
 
 from indexer.analysis.paths import HEADER_LINES, is_generated, is_generated_header
 
-# A sweeping change is recognised by a sample; reading all of it would drown its other fields.
+# A record keeps this much of a diff.
+MAX_KEPT_FILES = 256
+MAX_KEPT_BYTES = 128 * 1024
+MAX_KEPT_FILE_BYTES = 16 * 1024
+# The fields read this much. All of a sweeping change would drown its other fields.
 MAX_FILES = 100
 MAX_LINES_PER_FILE = 200
 MAX_LINES = 800
 MAX_LINE_LENGTH = 300
 
+FILE_START = b"\ndiff --git "
+LINE_KINDS = {"+": "added", "-": "removed", " ": "context"}
+
+_BLOCK = 1024 * 1024
 _HEADER_LENGTH = 1500
 _AT_THE_TOP = ("\n@@ -0,", "\n@@ -1,", "\n@@ -1 ")
 _FILE_HEADER = re.compile(r"\n--- ([^\n]*)\n\+\+\+ ([^\n]*)(?=\n@@ )")
 _HUNK = re.compile(r"\n@@ -(\d{1,9})[^@\n]*@@ ?([^\n]*)")
+_HUNK_HEADER = re.compile(r"\n(@@ -\d[^\n]*)")
+_RANGES = re.compile(r"@@ -(\d{1,9})(,\d+)? \+(\d{1,9})(,\d+)? @@(.*)")
+_INDEX_LINE = re.compile(rb"\nindex [^\n]*")
 _ADDED = re.compile(r"\n\+[ \t]*([^\n]*)")
 _REMOVED = re.compile(r"\n-[ \t]*([^\n]*)")
 
 
+class Hunk(NamedTuple):
+    """Holds an `@@` line and the lines under it, each of which starts with a key of LINE_KINDS."""
+
+    header: str
+    lines: list[str]
+
+
 class FileChange(NamedTuple):
+    """Holds the sample of one file's changes that the fields read."""
+
     path: str
     hunks: list[tuple[int, str]]  # the first old line, and the enclosing function
     added: list[str]
@@ -29,7 +50,7 @@ class FileChange(NamedTuple):
 
 def file_changes(diff: str, generated: Collection[str] = ()) -> list[FileChange]:
     """Return the changes to hand-written files, or to generated ones when there is nothing else."""
-    sections = list(_sections(diff))
+    sections = split_files(diff)
     by_hand = [
         (path, text)
         for path, text in sections
@@ -41,25 +62,78 @@ def file_changes(diff: str, generated: Collection[str] = ()) -> list[FileChange]
         FileChange(
             path,
             [(int(line), function.strip()) for line, function in _HUNK.findall(text)[:most]],
-            _trimmed(_ADDED.findall(text)[:most]),
-            _trimmed(_REMOVED.findall(text)[:most]),
+            list(map(trimmed, _ADDED.findall(text)[:most])),
+            list(map(trimmed, _REMOVED.findall(text)[:most])),
         )
         for path, text in sections
     ]
 
 
 def changed_paths(diff: str) -> list[str]:
-    return [path for path, _ in _sections(diff)]
+    """Return the path of each file that has hunks."""
+    return [path for path, _ in split_files(diff)]
 
 
-def _sections(diff: str) -> Iterator[tuple[str, str]]:
+def split_files(diff: str) -> list[tuple[str, str]]:
+    """Return the path of each file that has hunks, with its text for `hunks` to read."""
     _, *rest = _FILE_HEADER.split("\n" + diff)
-    for old, new, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        yield _path(old if new.startswith("/dev/null") else new), text
+    return [
+        (_path(old if new.startswith("/dev/null") else new), text)
+        for old, new, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+    ]
+
+
+def hunks(text: str) -> Iterator[Hunk]:
+    """Yield the hunks in the text of one file."""
+    _, *rest = _HUNK_HEADER.split("\n" + text)
+    for header, body in zip(rest[::2], rest[1::2], strict=True):
+        yield Hunk(header, [line for line in body.split("\n") if line[:1] in LINE_KINDS])
+
+
+def trimmed(line: str) -> str:
+    """Return a changed line, given without its sign, as a `FileChange` holds it."""
+    return line.lstrip(" \t")[:MAX_LINE_LENGTH].rstrip()
+
+
+def without_context(text: str) -> Iterator[str]:
+    """Yield one file's hunks as `git diff -U0` would, so that a change has one place from any source."""
+    for header, lines in hunks(text):
+        if not (ranges := _RANGES.match(header)):
+            continue
+        # An empty range names the line before it.
+        old, new = int(ranges[1]) + (ranges[2] == ",0"), int(ranges[3]) + (ranges[4] == ",0")
+        for changed, group in groupby(lines, key=lambda line: line[0] != " "):
+            run = list(group)
+            removed, added = (sum(line[0] != other for line in run) for other in "+-")
+            if changed:
+                yield f"@@ -{_range(old, removed)} +{_range(new, added)} @@{ranges[5]}"
+                yield from run
+            old, new = old + removed, new + added
+
+
+def git_sections(printed: IO[bytes]) -> Iterator[bytes]:
+    """Split git's output at each FILE_START. A section longer than a block loses its tail."""
+    section = b""
+    while block := printed.read(_BLOCK) + printed.readline():
+        more, *others = (b"\n" + block.removesuffix(b"\n")).split(FILE_START)
+        section += more if len(section) < _BLOCK else b""
+        if others:
+            yield from [section, *others[:-1]]
+            section = others[-1]
+    yield section
+
+
+def fit(sections: Sequence[bytes]) -> str:
+    """Join files' diffs, whose lines each start with a line end, into one that a record may keep."""
+    sections = [_INDEX_LINE.sub(b"", section, 1) for section in sections[:MAX_KEPT_FILES]]
+    share = _fair_share([len(section) for section in sections])
+    kept = (part if len(part) <= share else part[: part.rfind(b"\n", 0, share + 1)] for part in sections)
+    diff = b"".join(kept)
+    return (diff[1:] + b"\n").decode(errors="replace") if diff else ""
 
 
 def _has_generated_header(text: str) -> bool:
-    """A diff shows a file's header when its first hunk starts at the top."""
+    """Return whether the first hunk starts at the top of its file, and says that a tool wrote it."""
     if "generated" not in text[:_HEADER_LENGTH].lower() or not text.startswith(_AT_THE_TOP):
         return False
     lines = text[1:_HEADER_LENGTH].partition("\n@@")[0].split("\n")[1 : HEADER_LINES + 1]
@@ -71,5 +145,16 @@ def _path(header: str) -> str:
     return path[2:] if path.startswith(("a/", "b/")) else path
 
 
-def _trimmed(lines: list[str]) -> list[str]:
-    return [line[:MAX_LINE_LENGTH].rstrip() for line in lines]
+def _fair_share(sizes: list[int]) -> int:
+    """Return the most that one file may take: small files stay whole, and large ones share what is left."""
+    left = MAX_KEPT_BYTES
+    for done, size in enumerate(sorted(sizes)):
+        share = min(left // (len(sizes) - done), MAX_KEPT_FILE_BYTES)
+        if size > share:
+            return share
+        left -= size
+    return MAX_KEPT_FILE_BYTES
+
+
+def _range(start: int, count: int) -> str:
+    return str(start) if count == 1 else f"{start - (not count)},{count}"

@@ -1,6 +1,5 @@
-"""Pull requests, and work that is not one yet, read from git."""
+"""Reads pull requests, and work that is not one yet, from git."""
 
-from indexer.sources.git.branch import branch_work, default_repo
-from indexer.sources.git.clone import Clone
+from indexer.sources.git.clone import Clone, branch_work, default_repo
 
 __all__ = ["Clone", "branch_work", "default_repo"]

@@ -1,5 +1,6 @@
-"""The pull requests of a clone."""
+"""Reads a clone's pull requests, the work on its current branch, and the repository that it is of."""
 
+import re
 import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -10,25 +11,30 @@ from pathlib import Path
 from msgspec import structs
 
 from indexer.errors import InputError
-from indexer.model import PullRequest
-from indexer.sources.git.command import ask, require_repository
+from indexer.model import PullRequest, repo_name
+from indexer.sources.git.command import ask, git, require_repository, text
 from indexer.sources.git.describe import describe, moment
 from indexer.sources.git.generated import GeneratedFiles
-from indexer.sources.git.graph import Graph
-from indexer.sources.git.refs import main_remote, read_refs
+from indexer.sources.git.graph import Graph, Work, main_remote, read_tips
 
 _BATCH = 1000  # pull requests for each git process, which starts with cold caches
 _AHEAD = 2  # batches
 _GUESSED = ("title", "body", "author", "created_at", "files")
+# Branches that pull requests are sent to besides the default one: 2.x, v1.5, release/3.1, 7-1-stable.
+_LONG_LIVED = (
+    r"main|master|trunk|develop|dev|next|stable"
+    r"|(?:(?:release|releases|stable|maint|support)[-/_])?v?\d+(?:[._-](?:\d+|x))+(?:-stable)?"
+)
+_OWNER_AND_NAME = re.compile(r"[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/*$")
 
 
 class Clone:
-    """Only ever read. `heads` maps each pull request to its head commit."""
+    """Reads the pull requests of a clone and never writes to it. `heads` maps each number to a commit."""
 
     def __init__(self, directory: Path) -> None:
         require_repository(directory)
         self._directory = directory
-        self._refs = read_refs(directory)
+        self._refs = read_tips(directory)
         self.heads = self._refs.pulls
 
     def require_pulls(self) -> None:
@@ -48,7 +54,7 @@ class Clone:
         return Graph(self._directory, self._refs)
 
     def read(self, numbers: Sequence[int]) -> Iterator[PullRequest]:
-        """In the order given. Git works ahead while the caller deals with what it has."""
+        """Yield the pull requests in the order given. Git works ahead while the caller deals with them."""
         running: deque[tuple[Sequence[int], Future[list[PullRequest]]]] = deque()
         # One git keeps up with the indexing, and a second would take 200 MB more.
         pool = ThreadPoolExecutor(1)
@@ -66,7 +72,7 @@ class Clone:
             pool.shutdown(cancel_futures=True)
 
     def with_outcome(self, pull: PullRequest) -> PullRequest:
-        """The record as merged if git shows that it was, and otherwise as it is."""
+        """Return the record as merged if git shows that it was, and otherwise as it is."""
         seconds = self.graph.merged_at(pull.number)
         if seconds is None:
             return pull
@@ -77,3 +83,45 @@ class Clone:
         for number, pull in zip(batch, described.result(), strict=True):
             guessed = tuple(name for name in _GUESSED if getattr(pull, name) is not None)
             yield self.with_outcome(structs.replace(pull, number=number, inferred=guessed))
+
+
+def branch_work(directory: Path) -> PullRequest:
+    """Return what is committed on the current branch, as the pull request that it would become."""
+    require_repository(directory)
+    head = ask(directory, "rev-parse", "--verify", "--quiet", "HEAD^{commit}")
+    name = ask(directory, "symbolic-ref", "--quiet", "--short", "HEAD") or None
+    refs = read_tips(directory, pulls=False)
+    remote, _ = main_remote(directory) or ("origin", "")
+    long_lived = re.compile(f"refs/remotes/{remote}/(?:{_LONG_LIVED})")
+    bases = [sha for ref, sha in refs.branches.items() if long_lived.fullmatch(ref)]
+    bases += [refs.default] if refs.default else []
+    if not head or not bases:
+        raise InputError(
+            "Found no commit on a default branch, such as origin/main, to compare the work with."
+        )
+    arguments = ("rev-list", "--stdin", "--date-order", "--reverse", "--no-merges")
+    commits = text(git(directory, *arguments, lines=[head, *(f"^{sha}" for sha in bases)])).split()
+    if not commits:
+        raise InputError(
+            f"{name or 'HEAD'} has no commits of its own. Commit the work, or search with --title."
+        )
+    base = ask(directory, "merge-base", head, *bases)
+    if not base:
+        raise InputError(
+            f"{name or 'HEAD'} shares no history with the default branch. "
+            "If the clone is shallow, run `git fetch --unshallow`."
+        )
+    [pull] = describe(directory, [Work(head, base, commits)], GeneratedFiles(directory, refs.default))
+    return structs.replace(pull, head=name)
+
+
+def default_repo(directory: Path) -> str:
+    """Return the OWNER/NAME of the clone's upstream, or else of its origin."""
+    require_repository(directory)
+    remote = main_remote(directory)
+    found = _OWNER_AND_NAME.search(remote[1]) if remote else None
+    if not found:  # the URL may hold a password, so it is not shown
+        raise InputError(
+            "The clone has no upstream or origin that names a repository. Give it as OWNER/NAME."
+        )
+    return repo_name(found[1])

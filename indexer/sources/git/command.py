@@ -20,6 +20,7 @@ _SETTINGS = {
     "core.packedGitLimit": "128m",
     "core.packedGitWindowSize": "16m",
     "i18n.logOutputEncoding": "UTF-8",
+    "index.sparse": "false",  # making the index sparse in memory would write trees to the clone
     "safe.bareRepository": "all",  # our own clone is bare
 }
 # A hook that calls prdup inherits these, and they would point git away from the directory asked for.
@@ -77,7 +78,7 @@ def git(
 
 
 def ask(directory: Path, *arguments: str) -> str:
-    """A short answer, which is empty when git has none."""
+    """Return git's short answer, which is empty when it has none."""
     try:
         return text(git(directory, *arguments)).strip()
     except GitError:

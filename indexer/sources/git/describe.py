@@ -1,23 +1,43 @@
-"""Turns commits and their diff into records."""
+"""Turns the commits and diffs of many pull requests into records, with a few git processes for them all."""
 
-from collections.abc import Sequence
+import codecs
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from indexer.analysis.diffs import FILE_START, MAX_KEPT_FILE_BYTES, MAX_KEPT_FILES, fit, git_sections
 from indexer.model import PullRequest
-from indexer.sources.git.command import git, text
+from indexer.sources.git.command import GitError, git, text
 from indexer.sources.git.generated import GeneratedFiles
 from indexer.sources.git.graph import Work
-from indexer.sources.git.patches import read_patches
 
+MAX_LISTED_FILES = 3000
 MAX_MESSAGES = 50
 MAX_SUBJECT = 1000
-MAX_TEXT = 16 * 1024
+MAX_MESSAGE_TEXT = 16 * 1024
 
 _LAST_MOMENT = 253_402_300_799  # a commit may claim any date, and Python's end with the year 9999
+_DIFF_TREE = ("diff-tree", "--stdin", "-r", "--root", "--raw", "--no-commit-id", "--no-abbrev")
+PATCH = ("-p", "-U0", "-M", "-l200", "--no-ext-diff", "--no-textconv", "--no-color", "--indent-heuristic")
+# Git echoes and flushes a line that names no commit. Dressed as a section, it needs no search of its own.
+_NEXT = b"=next"
+_NEXT_LINE = (FILE_START[1:] + _NEXT).decode()
+_RAW_LINE = re.compile(rb"\n:\d+ \d+ (\w+) (\w+) \w+\t(?:[^\t\n]*\t)?([^\n]*)")
+
+
+class Patch(NamedTuple):
+    """Holds the files and the diff of a pull request. Each is None if the clone lacks its objects."""
+
+    files: tuple[str, ...] | None
+    diff: str | None
 
 
 class _Message(NamedTuple):
@@ -28,13 +48,14 @@ class _Message(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
+        """Return a hash of what a rebase or a cherry-pick leaves as it was."""
         return xxh3_64_hexdigest(f"{self.author} {self.written} {self.subject}".encode())[:12]
 
 
 def describe(directory: Path, works: Sequence[Work], generated: GeneratedFiles) -> list[PullRequest]:
-    """One record for each, without a number."""
+    """Return a record, without a number, for each piece of work."""
     messages = _messages(directory, {sha for work in works for sha in work.commits[:MAX_MESSAGES]})
-    patches, records = read_patches(directory, works), []
+    patches, records = _read_patches(directory, works), []
     by_tools = generated.among({path for patch in patches for path in patch.files or ()})
     for work, patch in zip(works, patches, strict=True):
         own = [messages[sha] for sha in work.commits[:MAX_MESSAGES]]
@@ -42,7 +63,7 @@ def describe(directory: Path, works: Sequence[Work], generated: GeneratedFiles) 
         records.append(
             PullRequest(
                 title=own[0].subject[:MAX_SUBJECT] if own else "",
-                body="\n\n".join(filter(None, rest))[:MAX_TEXT],
+                body="\n\n".join(filter(None, rest))[:MAX_MESSAGE_TEXT],
                 author=own[0].author if own else None,
                 created_at=min((message.written for message in own), default=None),
                 files=patch.files,
@@ -56,6 +77,7 @@ def describe(directory: Path, works: Sequence[Work], generated: GeneratedFiles) 
 
 
 def moment(seconds: int) -> datetime:
+    """Return the time that is so many seconds after 1970, or the nearest one that Python has."""
     return datetime.fromtimestamp(min(max(seconds, 0), _LAST_MOMENT), UTC)
 
 
@@ -65,6 +87,75 @@ def _messages(directory: Path, shas: set[str]) -> dict[str, _Message]:
     layout = "--format=%x00%H%x00%an%x00%at%x00%s%x00%b%x00"
     fields = text(git(directory, "rev-list", "--no-walk=unsorted", "--stdin", layout, lines=shas)).split("\0")
     return {
-        sha: _Message(author[:MAX_SUBJECT], moment(int(time or 0)), subject.strip(), body.strip()[:MAX_TEXT])
+        sha: _Message(
+            author[:MAX_SUBJECT], moment(int(time or 0)), subject.strip(), body.strip()[:MAX_MESSAGE_TEXT]
+        )
         for sha, author, time, subject, body in zip(*(fields[n::6] for n in range(1, 6)), strict=True)
     }
+
+
+def _read_patches(directory: Path, works: Sequence[Work]) -> list[Patch]:
+    patches: list[Patch] = []
+    while len(patches) < len(works):
+        patches += until_failure(directory, works[len(patches) :], PATCH)
+        if len(patches) < len(works):
+            patches.append(_salvage(directory, works[len(patches)]))
+    return patches
+
+
+def request(work: Work) -> str:
+    """Return the line that asks `git diff-tree --stdin` for the diff."""
+    return f"{work.head} {work.base}" if work.base else work.head
+
+
+def until_failure(directory: Path, works: Sequence[Work], options: Sequence[str]) -> Iterator[Patch]:
+    """Yield the patches that one git process prints before a missing object stops it."""
+    # A file, unlike a pipe, lets git run on while Python is busy.
+    with TemporaryFile() as printed:
+        with suppress(GitError):
+            lines = [_NEXT_LINE, *(line for work in works for line in (request(work), _NEXT_LINE))]
+            git(directory, *_DIFF_TREE, *options, lines=lines, output=printed)
+        printed.seek(0)
+        listing, sections = b"", list[bytes]()
+        for piece in git_sections(printed):
+            if piece.startswith(_NEXT):
+                if listing:
+                    yield _patch(listing, sections)
+                listing, sections = piece, []
+            elif len(sections) < MAX_KEPT_FILES:
+                sections.append(FILE_START + piece[: 2 * MAX_KEPT_FILE_BYTES])
+
+
+def _patch(listing: bytes, sections: list[bytes]) -> Patch:
+    files = tuple(text(_unquoted(line[3])) for line in islice(_RAW_LINE.finditer(listing), MAX_LISTED_FILES))
+    return Patch(files, fit(sections))
+
+
+def _salvage(directory: Path, work: Work) -> Patch:
+    """Read a diff that stopped git: every file's name, and the changes to those whose blobs are there."""
+    try:
+        listing = git(directory, *_DIFF_TREE, "--no-renames", lines=[request(work)])
+    except GitError:
+        return Patch(None, None)
+    entries = [
+        (_unquoted(path), blobs) for *blobs, path in _RAW_LINE.findall(b"\n" + listing)[:MAX_LISTED_FILES]
+    ]
+    sample = entries[:MAX_KEPT_FILES]
+    present = _present(directory, {blob for _, blobs in sample for blob in blobs})
+    whole = [f":(top,literal){os.fsdecode(path)}" for path, blobs in sample if present.issuperset(blobs)]
+    found = list(until_failure(directory, [work], [*PATCH, "--", *whole])) if whole else []
+    return Patch(tuple(text(path) for path, _ in entries), found[0].diff if found else None)
+
+
+def _present(directory: Path, blobs: set[bytes]) -> set[bytes]:
+    """Return the blobs that the clone has, counting the id of all zeros, which stands for no file."""
+    nothing = {blob for blob in blobs if not blob.strip(b"0")}
+    # `cat-file` would die in a partial clone.
+    arguments = ("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", "--stdin")
+    with suppress(GitError):
+        return nothing.union(git(directory, *arguments, lines=map(text, blobs - nothing)).split())
+    return nothing
+
+
+def _unquoted(path: bytes) -> bytes:
+    return codecs.escape_decode(path[1:-1])[0] if path.startswith(b'"') else path

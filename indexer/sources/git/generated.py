@@ -3,16 +3,19 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from indexer.analysis.paths import HEADER_LINES, is_generated_header
-from indexer.sources.git.command import GitError, ask, git, text
+from indexer.sources.git.command import GitError, ask, git
 
 _ATTRIBUTES = ("linguist-generated", "linguist-vendored", "gitlab-generated")
-_MAX_PATHSPECS = 200  # with more, searching the whole tree once is quicker
-_MATCH = re.compile(r"^\w+:([^\0\n]*)\0(\d+)\0(.*)", re.MULTILINE)
+_WHOLE_INDEX = {"core.splitIndex": "false", "core.sparseCheckout": "false"}
+_GREP = ("grep", "-I", "-i", "-n", "-z", "-F", "--no-color", "--no-column", "-e", "generated")
+_BLOBS_PER_GREP = 500  # which fit on any system's command line
+_ENTRY = re.compile(r"\d+ blob (\w+)\t([^\0]*)\0")
+_MATCH = re.compile(r"^(\w+)\0(\d+)\0(.*)", re.MULTILINE)
 
 
 class GeneratedFiles:
@@ -20,46 +23,38 @@ class GeneratedFiles:
 
     def __init__(self, directory: Path, commit: str | None) -> None:
         self._directory = Path(ask(directory, "rev-parse", "--show-toplevel") or directory)
-        self._commit = commit
+        self._commit = commit or ""
+        self._has_header: dict[str, bool] = {}  # by blob
 
     def among(self, paths: Collection[str]) -> set[str]:
         """Return those of the paths that are generated or vendored."""
         plain = [path for path in paths if path.isprintable() and not path.startswith('"')]
-        if not (self._commit and plain):
-            return set()
-        headed = self._headed(plain) if len(plain) <= _MAX_PATHSPECS else self._all_headed
-        return headed.intersection(plain) | self._declared(self._commit, plain)
+        return self._headed(plain) | self._declared(plain) if self._commit and plain else set()
 
-    def _declared(self, commit: str, paths: Sequence[str]) -> set[str]:
+    def _declared(self, paths: Sequence[str]) -> set[str]:
         # Before 2.40, git reads a commit's attributes only through an index.
         with TemporaryDirectory() as folder, suppress(GitError):
-            index = {"GIT_INDEX_FILE": f"{folder}/index"}
-            whole = {"core.splitIndex": "false", "core.sparseCheckout": "false"}
-            git(
-                self._directory,
-                "read-tree",
-                "--no-recurse-submodules",
-                commit,
-                settings=whole,
-                variables=index,
-            )
-            arguments = ("check-attr", "--cached", "--stdin", *_ATTRIBUTES)
-            answers = git(self._directory, *arguments, lines=paths, variables=index).splitlines()
-            declared = (row for row, line in enumerate(answers) if line.endswith((b": set", b": true")))
-            return {paths[row // len(_ATTRIBUTES)] for row in declared}
+            run = partial(git, settings=_WHOLE_INDEX, variables={"GIT_INDEX_FILE": f"{folder}/index"})
+            run(self._directory, "read-tree", "--no-recurse-submodules", self._commit)
+            answers = run(self._directory, "check-attr", "--cached", "--stdin", *_ATTRIBUTES, lines=paths)
+            rows = (n for n, line in enumerate(answers.splitlines()) if line.endswith((b": set", b": true")))
+            return {paths[row // len(_ATTRIBUTES)] for row in rows}
         return set()
-
-    @cached_property
-    def _all_headed(self) -> set[str]:
-        return self._headed([])
 
     def _headed(self, paths: Sequence[str]) -> set[str]:
-        options = ("-I", "-i", "-n", "-z", "-F", "--no-color", "--no-column", "--no-recurse-submodules")
-        search = (*options, "-e", "generated", self._commit or "", "--", *(f":(literal){p}" for p in paths))
-        with suppress(GitError):  # which is also how git says that nothing matched
-            return {
-                path
-                for path, number, line in _MATCH.findall(text(git(self._directory, "grep", *search)))
-                if int(number) <= HEADER_LINES and is_generated_header(line)
-            }
-        return set()
+        blobs = {path: self._blobs[path] for path in paths if path in self._blobs}
+        unread = list(set(blobs.values()).difference(self._has_header))
+        self._has_header |= dict.fromkeys(unread, False)
+        for start in range(0, len(unread), _BLOBS_PER_GREP):
+            found = ask(self._directory, *_GREP, *unread[start : start + _BLOBS_PER_GREP], "--")
+            for blob, number, line in _MATCH.findall(found):
+                self._has_header[blob] |= int(number) <= HEADER_LINES and is_generated_header(line)
+        return {path for path, blob in blobs.items() if self._has_header[blob]}
+
+    @cached_property
+    def _blobs(self) -> dict[str, str]:
+        """Return each path's blob, if the clone has it. A missing one would stop `git grep`."""
+        objects = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any")
+        present = set(ask(self._directory, *objects, f"{self._commit}^{{tree}}").split())
+        entries = _ENTRY.findall(ask(self._directory, "ls-tree", "-r", "-z", self._commit))
+        return {path: blob for blob, path in entries if blob in present}

@@ -1,4 +1,4 @@
-"""Works out from the commit graph which commits are a pull request's own, and whether it was merged."""
+"""Works out from refs and the commit graph which commits are a pull request's own, and if it was merged."""
 
 import re
 from collections.abc import Iterator
@@ -7,17 +7,29 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from indexer.sources.git.command import git
-from indexer.sources.git.refs import Refs
+from indexer.model import MAX_NUMBER
+from indexer.sources.git.command import ask, git, text
 
+REMOTES = ("upstream", "origin")  # a fork's origin is the fork
+
+_PULL = re.compile(r"refs/(?:pull|merge-requests)/([1-9]\d{0,9})/head", re.ASCII)
 _GITHUB_MERGE = re.compile(rb"Merge pull request #(\d{1,10})\b")
 # From tools that may rebase first: "bug #12 Fix …", "Merge owner/name#12: …", "Auto merge of #12 - …".
 _TOOL_MERGE = re.compile(rb"(?:Auto merge of|\w+) (?:[\w.-]+/[\w.-]+)?#(\d{1,10})\b")
 _SQUASH = re.compile(rb"\(#(\d{1,10})\)$")
 
 
+class Tips(NamedTuple):
+    """Holds the commits that a clone's refs point at."""
+
+    pulls: dict[int, str]
+    branches: dict[str, str]  # local and remote, by full name
+    tags: set[str]
+    default: str | None  # the commit at the tip of the default branch
+
+
 class Work(NamedTuple):
-    """A head, the commit to diff it against, and the commits whose messages describe it, oldest first."""
+    """Holds a head, the commit to diff it against, and the commits that describe it, oldest first."""
 
     head: str
     base: str | None
@@ -25,9 +37,9 @@ class Work(NamedTuple):
 
 
 class Graph:
-    """Commits are numbered from the newest, so a parent always has a higher number than its child."""
+    """Holds all commits, numbered from the newest, so a parent has a higher number than its child."""
 
-    def __init__(self, directory: Path, refs: Refs) -> None:
+    def __init__(self, directory: Path, refs: Tips) -> None:
         self._shas: list[str] = []
         self._times: list[int] = []
         self._names: dict[int, int] = {}  # commit -> the pull request that its subject says it merges
@@ -55,7 +67,7 @@ class Graph:
         )
 
     def merged_at(self, number: int) -> int | None:
-        """In seconds since 1970, or None when git does not show that it was merged."""
+        """Return when a pull request was merged, in seconds since 1970, or None if git shows no merge."""
         head = self._heads[number]
         if number in self._landings:
             return self._times[self._landings[number]]
@@ -81,7 +93,7 @@ class Graph:
         return self._only_from(head, parents[1]) if len(parents) > 1 else {head}
 
     def _since_last_merge(self, head: int, number: int) -> set[int]:
-        """A base branch that was deleted still shows in the commits that merged others into it."""
+        """Return the commits since another pull request was merged, which reveals a deleted base branch."""
 
         def merged_another(commit: int) -> bool:
             # One whose pull request landed elsewhere is a cherry-pick, and so is this one's own.
@@ -98,7 +110,7 @@ class Graph:
         return self._names.get(commit, number) != number
 
     def _only_from(self, head: int, other: int) -> set[int]:
-        """The commits that `head` reaches and `other` does not."""
+        """Return the commits that `head` reaches and `other` does not."""
         excluded = {head: False, other: True}
         queue, own = sorted(excluded), set()
         waiting = int(head != other)
@@ -128,7 +140,7 @@ class Graph:
                 stack += fresh
 
     def _first_parents(self, commit: int) -> Iterator[int]:
-        """From `commit` down to what has landed."""
+        """Yield `commit` and its first parents, down to what has landed."""
         while not self._landed[commit]:
             yield commit
             if not self._parents[commit]:
@@ -140,7 +152,7 @@ class Graph:
         for commit in list(self._unlanded(tip)):
             self._landed[commit] = True
 
-    def _land_branches(self, refs: Refs, place: dict[str, int]) -> None:
+    def _land_branches(self, refs: Tips, place: dict[str, int]) -> None:
         for sha in [refs.default, *sorted(refs.tags)] if refs.default else sorted(refs.tags):
             self._land(place[sha])
         heads = set(self._heads.values())
@@ -149,7 +161,7 @@ class Graph:
             self._land(tip)
 
     def _is_topic(self, tip: int, heads: set[int]) -> bool:
-        """Whether a branch is a pull request's own, perhaps with more commits on top."""
+        """Return whether a branch is a pull request's own, perhaps with more commits on top."""
         for commit in self._first_parents(tip):
             if commit in heads:
                 return True
@@ -168,7 +180,7 @@ class Graph:
                 merged = (p for p in parents[1:] if p in heads and (named or p not in self._mainline))
                 self._merges.update(dict.fromkeys(merged, commit))
 
-    def _load(self, directory: Path, refs: Refs) -> dict[str, int]:
+    def _load(self, directory: Path, refs: Tips) -> dict[str, int]:
         tips = {*refs.pulls.values(), *refs.branches.values(), *refs.tags}
         parents: list[str] = []
         with TemporaryFile() as listing:
@@ -188,8 +200,50 @@ class Graph:
         return place
 
 
+def read_tips(directory: Path, *, pulls: bool = True) -> Tips:
+    """Sort the refs of a clone into pull requests, branches and tags."""
+    wanted = ["refs/heads", "refs/remotes", "refs/tags"]
+    wanted += ["refs/pull/*/head", "refs/merge-requests/*/head"] if pulls else []
+    listed = text(git(directory, "for-each-ref", "--format=%(objectname) %(refname)", *wanted))
+    named = [line.split(" ", 1) for line in listed.split("\n") if line]
+    # Peels tags, and tells of refs that lead to no commit.
+    peeled = git(
+        directory,
+        *("cat-file", "--buffer", "--batch-check=%(objectname)"),
+        lines=(f"{sha}^{{commit}}" for sha, _ in named),
+    )
+    tips = Tips({}, {}, set(), None)
+    for (_, name), commit in zip(named, text(peeled).splitlines(), strict=True):
+        if commit.endswith(" missing"):
+            continue
+        if name.startswith("refs/tags/"):
+            tips.tags.add(commit)
+        elif name.startswith(("refs/heads/", "refs/remotes/")):
+            tips.branches[name] = commit
+        elif (pull := _PULL.fullmatch(name)) and int(pull[1]) <= MAX_NUMBER:
+            tips.pulls[int(pull[1])] = commit
+    return tips._replace(default=_default(directory, tips.branches))
+
+
+def _default(directory: Path, branches: dict[str, str]) -> str | None:
+    usual = ("main", "master", "trunk", "develop")
+    remote = [f"refs/remotes/{remote}/{name}" for remote in REMOTES for name in ("HEAD", *usual)]
+    local = [f"refs/heads/{name}" for name in usual]
+    # HEAD is the default branch in a bare clone, and whatever the user is working on in any other.
+    head = ask(directory, "symbolic-ref", "--quiet", "HEAD")
+    bare = ask(directory, "rev-parse", "--is-bare-repository") == "true"
+    order = [head, *remote, *local] if bare else [*remote, *local, head]
+    return next((branches[name] for name in order if name in branches), None)
+
+
+def main_remote(directory: Path) -> tuple[str, str] | None:
+    """Return the name and URL of the remote that pull requests are sent to."""
+    urls = ((name, ask(directory, "config", "--get", f"remote.{name}.url")) for name in REMOTES)
+    return next(((name, url) for name, url in urls if url), None)
+
+
 def _named(subject: bytes, parents: list[str], heads: dict[int, str]) -> int | None:
-    """The pull request that a commit says it merges."""
+    """Return the pull request that a commit says it merges."""
     if found := _GITHUB_MERGE.match(subject):  # a fork's merges bear the fork's numbers
         return int(found[1]) if heads.get(int(found[1])) in parents[1:] else None
     found = (len(parents) > 1 and _TOOL_MERGE.match(subject)) or _SQUASH.search(subject)

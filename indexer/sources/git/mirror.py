@@ -1,4 +1,4 @@
-"""The bare clone that prdup keeps for a repository."""
+"""Keeps prdup's own bare clone of a repository."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ _HELPER = '!f() { echo username=x-access-token; echo "password=$PRDUP_GIT_TOKEN"
 
 @contextmanager
 def mirror(directory: Path, url: str, token: str | None) -> Iterator[Path]:
-    """Creates or updates the clone, and keeps other runs out of it while it is in use."""
+    """Create or update the clone, and keep other runs out of it while it is in use."""
     directory.mkdir(parents=True, exist_ok=True, mode=0o700)
     with FileLock(directory.with_name(f"{directory.name}.lock")):
         # What a killed fetch leaves behind would stop the next one, or fill the disk.

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
+from indexer.analysis.diffs import fit
 from indexer.model import PullRequest
-from indexer.sources.git.caps import fit
 from indexer.sources.github import graphql
 from indexer.sources.github.client import Client
 from indexer.sources.github.failures import GitHubError
