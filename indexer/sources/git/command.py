@@ -20,7 +20,6 @@ _SETTINGS = {
     "core.packedGitLimit": "128m",
     "core.packedGitWindowSize": "16m",
     "i18n.logOutputEncoding": "UTF-8",
-    "index.sparse": "false",  # making the index sparse in memory would write trees to the clone
     "safe.bareRepository": "all",  # our own clone is bare
 }
 # A hook that calls prdup inherits these, and they would point git away from the directory asked for.
@@ -28,12 +27,13 @@ _DROPPED = {
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
-    "GIT_INDEX_FILE",
     "GIT_NAMESPACE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_DIFF_OPTS",
 }
 _ALWAYS = {
+    # There is no such file. Just to read the user's sparse index, git may write trees to the clone.
+    "GIT_INDEX_FILE": "prdup-reads-no-index",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
