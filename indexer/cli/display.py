@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import count
+from typing import NamedTuple, Self
 
 import click
 
@@ -18,7 +19,7 @@ class Cell(NamedTuple):
 
 
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[Cell | str]], *, title: str = "") -> None:
-    """A column whose name ends in ">" is aligned right. Only cells with notes are wrapped."""
+    """Print a table. A column whose name ends in ">" is aligned right, and only cells with notes wrap."""
     cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     if sys.stdout.isatty():
         _rich_table(columns, cells, printable(title))
@@ -73,25 +74,55 @@ def _rich_table(columns: Sequence[str], rows: list[list[Cell]], title: str) -> N
     console.print(table)
 
 
-@contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each step. The bar shows only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+class ProgressBar:
+    """Shows how far a long run has come, while its `with` block lasts and only on a terminal."""
 
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)
+    def __init__(self) -> None:
+        self.visible, self.stage = sys.stderr.isatty(), ""
+
+    def __enter__(self) -> Self:
+        if self.visible:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+            name, counted = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[count]}")
+            columns = (name, BarColumn(), counted, TimeElapsedColumn())
+            self._bar = Progress(
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._task = self._bar.add_task("", total=None, count="")
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.visible:
+            self._bar.stop()
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        """Show that `done` steps of a stage are over. A new stage starts the bar and its clock again."""
+        if not self.visible:
+            return
+        if stage != self.stage:
+            self._bar.remove_task(self._task)
+            self._task, self.stage = self._bar.add_task(stage, total=None, count=""), stage
+        steps = f"{done:,} of {max(done, total):,}" if total else f"{done:,}" if done else ""
+        self._bar.update(self._task, completed=done, total=total, count=steps)
+
+    def describe(self, text: str) -> None:
+        """Show the text in front of the bar."""
+        if self.visible:
+            self._bar.update(self._task, description=printable(text))
+
+
+@contextmanager
+def progress(stage: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """Show a bar with one stage, and yield a function to call after each step."""
+    with ProgressBar() as bar:
+        steps = count(1)
+        bar.progress(stage, 0, total)
+        yield lambda: bar.progress(stage, next(steps), total)
 
 
 def say(message: str) -> None:
-    click.echo(printable(message), err=True)
+    """Print a line on stderr, above the progress bar if there is one."""
+    print(printable(message), file=sys.stderr)

@@ -11,10 +11,11 @@ _ACTIVE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]")
 
 
 def printable(text: str) -> str:
+    """Return the text with a space for each character that a terminal would act on."""
     return _ACTIVE.sub(" ", text)
 
 
 def print_json(value: object) -> None:
-    """One line of UTF-8, whatever the locale."""
+    """Print the value as one line of JSON in UTF-8, whatever the locale."""
     line = _ACTIVE_IN_JSON.sub(lambda found: b"\\u%04x" % found[0][1], msgspec.json.encode(value))
     sys.stdout.buffer.write(line + b"\n")
