@@ -1,3 +1,11 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -9,6 +17,8 @@ from indexer.analysis.analyzer import analyze
 from indexer.analysis.bags import count_terms, term_keys, term_range
 from indexer.analysis.definition import STOP_WORDS
 from indexer.analysis.fields import FIELD, words
+from tests.conftest import SHOP
+from tests.histories import write_lines
 
 FRAGMENTS = [*"aZ09_#/.:\\-@()=, \n\t\u3000İΣé修复ー", "::", "http://", "running", "The", "a/b.rb", "हिन्दी"]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=30).map("".join)
@@ -63,3 +73,64 @@ def test_identifiers_are_also_split():
         *("httpclient::send_request", "httpclient", "http", "client"),
         *("send_request", "send", "request"),
     )
+
+
+@pytest.fixture
+def find(prdup):
+    """Indexes the shop in another process. Calling it gives an answer, and whether that needed nltk."""
+    prdup("index", "acme/shop", "--file", SHOP)
+
+    def run(*query):
+        done = prdup("find", "acme/shop", *query, "--json", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        return json.loads(done.stdout)["matches"], " nltk\n" in done.stderr
+
+    return run
+
+
+def test_only_a_word_that_was_never_indexed_needs_nltk(find):
+    assert find(812)[1] is False
+    assert find("--title", "Rounding zeppelins")[1] is True
+
+
+def test_the_words_in_a_url_and_the_stems_of_stems_are_saved_too(find, prdup, tmp_path):
+    body = "See https://example.com/zeppelins#issuecomment-1"
+    titles = ["Round the totals of generated carts", "Round the totals of explicitly carts"]
+    pulls = [PullRequest(number=n, title=title, body=body) for n, title in enumerate(titles, 900)]
+    prdup("index", "acme/shop", "--file", write_lines(tmp_path / "in", pulls))
+    matches, needed_nltk = find(901)
+    assert (matches[0]["number"], needed_nltk) == (900, False)
+
+
+def alter_stems(path):
+    with closing(sqlite3.connect(path)) as table, table:
+        table.execute("UPDATE stems SET stem = 'wrong'")
+
+
+def block(path):
+    path.unlink()
+    path.mkdir()
+
+
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_text("x" * 9000), alter_stems, block]
+)
+def test_a_lost_table_of_stems_changes_no_answer_and_is_written_again(find, tmp_path, damage):
+    matches, _ = find(812)
+    damage(tmp_path / "cache" / "prdup" / "stems.sqlite3")
+    assert find(812) == (matches, True)
+    assert find(812)[0] == matches
+    assert find(812) == (matches, damage is block)
+
+
+def test_importing_the_library_leaves_its_host_as_it_was():
+    script = """
+import gc, os, sys, tracemalloc, numpy
+state = lambda: (dict(os.environ), gc.get_threshold(), gc.isenabled(), sys.path[:], sys.stdout)
+before = state()
+tracemalloc.start()
+import indexer.analysis.batches, indexer.cli, indexer.index
+held, most = tracemalloc.get_traced_memory()
+assert most - held < 10 << 20, "freeing a large block retunes malloc"
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

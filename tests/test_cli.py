@@ -201,7 +201,8 @@ def test_a_hostile_title_stays_text(prdup, shop):
     assert lines(prdup("find", REPO, 901, "--json"))[0]["matches"][0]["title"] == HOSTILE
 
 
-def test_find_imports_nothing_slow(shop):
+def test_find_imports_nothing_slow(prdup):
+    prdup("index", REPO, "--file", SHOP)
     command = [sys.executable, "-X", "importtime", "-m", "indexer", "find", REPO, "812"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = set(re.findall(r"\| +(\w+)", report))

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from indexer.analysis.analyzer import tokenize
+from indexer.analysis.analyzer import token_terms, tokenize
 from indexer.analysis.definition import ANALYZER
 from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field
-from indexer.analysis.parts import Parts, all_parts
+from indexer.analysis.parts import IDENTIFIER, Parts, all_parts
+from indexer.analysis.stems import save_stems
 from indexer.model import PullRequest
 
 Ints = NDArray[np.integer[Any]]
@@ -28,9 +29,6 @@ _KEY_BITS = HASH_BITS + 5
 _ROWS_PER_SORT = 2 ** (63 - _KEY_BITS)  # a row's position shares one integer with each of its keys
 _MAX_CACHED = 400_000
 _MAX_CACHED_LENGTH = 200
-
-# Once it has freed a block this large, glibc keeps a query's scratch memory instead of faulting it in anew.
-np.empty(30 << 20, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Bags:
         return len(self.numbers)
 
     def rows(self) -> Ints:
-        """The row of each key."""
+        """Return the row of each key."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
 
     def take(self, rows: Ints) -> "Bags":
@@ -69,7 +67,7 @@ def join(pieces: Sequence[Bags]) -> Bags:
 
 
 def gather(starts: Ints, ends: Ints, *arrays: Ints) -> list[Ints]:
-    """The same slices of each array, end to end."""
+    """Return the same slices of each array, joined end to end."""
     slices = list(map(slice, starts.tolist(), ends.tolist())) or [slice(0)]
     return [np.concatenate([array[piece] for piece in slices]) for array in arrays]
 
@@ -93,17 +91,20 @@ def field_of(keys: Ints) -> Ints:
 
 
 def term_range(keys: Ints, field: int) -> slice:
-    """Where one field's keys lie among ascending keys."""
+    """Return where one field's keys lie among ascending keys."""
     return slice(*keys.searchsorted((field << HASH_BITS, field + 1 << HASH_BITS)).tolist())
 
 
 def count_terms(pulls: Sequence[PullRequest]) -> Bags:
+    """Return a bag for each pull request, and save its stems so that a query about it needs no stemmer."""
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)
-    return join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
+    bags = join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
+    save_stems()
+    return bags
 
 
 def count_parts(parts: Parts, *, text_only: bool = False) -> tuple[Ints, Ints]:
-    """The ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
+    """Return the ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
     return _tally(np.frombuffer(bytearray(_pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS)), np.int64))
 
 
@@ -128,7 +129,7 @@ def _tally(keys: Ints) -> tuple[Ints, Ints]:
 
 
 def run_bounds(ordered: Ints) -> Ints:
-    """Where each run of equal values starts, and where the last one ends."""
+    """Return where each run of equal values starts, and where the last one ends."""
     changes = np.ones(len(ordered) + 1, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=changes[1:-1])
     return changes.nonzero()[0]
@@ -171,6 +172,9 @@ class _PartReader(dict[str, bytes]):
         return self._read(piece)
 
     def _read(self, piece: str) -> bytes:
+        if "://" in piece:  # no field splits a URL, but the reasons of a match do, and need the stems saved
+            for name in IDENTIFIER.findall(piece):
+                token_terms(name)
         keys = [term_key(field, term) for field, read in self._reads for term in read(piece)]
         self[piece] = packed = array("q", keys).tobytes()
         return packed

@@ -25,7 +25,7 @@ STOP_WORDS: frozenset[str] = frozenset(ANALYZER["stop_words"])
 
 
 def index_definitions() -> Any:
-    """`index.json`, with the analyzer in its blanks."""
+    """Return `index.json` with the analyzer filled into its blanks."""
     blanks = {
         "<TOKEN_PATTERN>": TOKEN_PATTERN,
         "<BIGRAM_PATTERN>": BIGRAM_PATTERN,

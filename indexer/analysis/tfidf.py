@@ -1,4 +1,4 @@
-"""The arithmetic of TF-IDF cosines, for every store and method."""
+"""Computes TF-IDF cosines for every store and method."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _DAMPED = np.array([field.damped for field in FIELDS])
 
 @dataclass(frozen=True)
 class Vector:
-    """A query. Its cosine with a field of a row is the sum of `weight * tf * inverse norm` over its keys."""
+    """Holds a query. Its cosine with a row's field sums `weight * tf * inverse norm` over its keys."""
 
     keys: Ints  # ascending
     frequencies: Ints
@@ -33,12 +33,12 @@ def damped_tf(counts: Ints) -> Floats:
 
 
 def inverse(squares: Floats) -> Floats:
-    """One over the root of each sum of squares; 0 for an empty field."""
+    """Return one over the root of each sum of squares, or 0 for an empty field."""
     return np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
 
 
 def inverse_norms(bags: Bags, frequencies: Ints, size: int) -> Floats:
-    """[row, field], given the frequency of each of `bags.keys` among `size` pull requests."""
+    """Return inverse norms by row and field, given how many of `size` documents hold each key."""
     fields = field_of(bags.keys)
     return inverse(
         field_sums(len(bags), bags.rows(), fields, (tf(bags.counts, fields) * idf(frequencies, size)) ** 2)
@@ -46,7 +46,7 @@ def inverse_norms(bags: Bags, frequencies: Ints, size: int) -> Floats:
 
 
 def query_vector(keys: Ints, counts: Ints, frequencies: Ints, size: int) -> Vector:
-    """Terms that no indexed pull request holds are dropped."""
+    """Weigh the terms of a query, dropping those that no indexed pull request holds."""
     known = frequencies > 0
     keys, counts, frequencies = keys[known], counts[known], frequencies[known]
     fields, rarity = field_of(keys), idf(frequencies, size)
@@ -56,7 +56,7 @@ def query_vector(keys: Ints, counts: Ints, frequencies: Ints, size: int) -> Vect
 
 
 def shared_terms(query: Vector, bags: Bags) -> tuple[Ints, Ints, Ints]:
-    """Each key that a row shares with the query: the row, its place in the query, and the row's count."""
+    """Return the row, the place in the query and the row's count of each key that the two share."""
     # A table of low bits discards most keys faster than a binary search can.
     table = np.zeros(1 << 16, bool)
     table[query.keys & 0xFFFF] = True
@@ -70,7 +70,7 @@ def shared_terms(query: Vector, bags: Bags) -> tuple[Ints, Ints, Ints]:
 
 
 def cosines(query: Vector, bags: Bags, inverse_norms: Floats) -> Floats:
-    """[row, field]."""
+    """Return the cosines with the query, by row and field."""
     rows, terms, counts = shared_terms(query, bags)
     fields = field_of(query.keys)[terms]
     return field_sums(len(bags), rows, fields, query.weights[terms] * tf(counts, fields)) * inverse_norms

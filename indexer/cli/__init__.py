@@ -1,4 +1,4 @@
-"""The command line. Each command parses, calls `Index` and renders."""
+"""Runs the command line. Each command parses, calls `Index` and renders."""
 
 import gc
 import os
@@ -69,13 +69,19 @@ def prdup(store: str | None, server: str | None) -> None:
 
 
 def main() -> None:
+    """Run the command in a process of its own, which it may tune as the library may not."""
     # Starting BLAS threads costs more than any product that we compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A worker pool's processes must not import from the current directory, which may be a clone.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     # Always buffered: a raw stream, as under PYTHONUNBUFFERED, may write only part of a line.
     sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False)
     try:
         prdup(prog_name="prdup")
     finally:
+        if stems := sys.modules.get("indexer.analysis.stems"):  # so that the next query needs nltk less
+            stems.save_stems()
         with suppress(OSError):  # it has been reported, and Python would report it again
             sys.stdout.close()
