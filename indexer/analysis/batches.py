@@ -1,5 +1,6 @@
 """Analyses a stream of batches, on several cores once it proves long."""
 
+import atexit
 import gc
 import os
 import signal
@@ -53,6 +54,8 @@ def _in_parallel(batches: Iterable[list[PullRequest]]) -> Iterator[Bags]:
 
 
 def _start(parent: int) -> None:
+    """Tune a worker for analysis, and make it end when its parent does."""
+
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.1)
@@ -60,6 +63,8 @@ def _start(parent: int) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    atexit.register(os._exit, 0)  # the parent would wait while the caches are freed
+    bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.disable()
 
 

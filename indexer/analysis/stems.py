@@ -16,6 +16,7 @@ from xxhash import xxh32_intdigest
 _MAX_UNSAVED = 200_000  # words
 _SET_UP = """
     PRAGMA synchronous = OFF;
+    PRAGMA journal_mode = MEMORY;
     PRAGMA max_page_count = 25000;  -- 100 MB
     CREATE TABLE IF NOT EXISTS stems (word TEXT PRIMARY KEY, stem TEXT, checksum INT) WITHOUT ROWID;
 """
