@@ -39,7 +39,7 @@ def bench(directory: Path, corpus: str, scratch: Path) -> bool:
     command = [sys.executable, "-m", "indexer", "index", REPO, "--git", str(directory), "--store", str(store)]
     first, second = cost(command), cost(command)
     with Index(store) as index:
-        files = {pull.number: set(pull.files or ()) for pull in index.store.records(REPO, diffs=False)}
+        files = {pull.number: set(pull.files or ()) for pull in index.export(REPO, diffs=False)}
     alone = git_alone(directory, scratch)
     heads = Clone(directory).heads
     print(

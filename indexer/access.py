@@ -41,7 +41,9 @@ class Tokens:
             raise InputError(f"{name[:80]!r} cannot name a token. Use up to 64 letters, digits and ._-")
         if name in self._names().values():
             raise InputError(f"There is already a token named {name}. Revoke it, or choose another name.")
-        return self._issue(Grant(name, tuple(sorted(set(map(self._bind, scopes)))), write, _now()))
+        grant = Grant(name, tuple(sorted(set(map(self._bind, scopes)))), write, _now())
+        self._end_links()
+        return self._issue(grant)
 
     def grants(self) -> list[Grant]:
         """List the tokens for a person to read, with today's names in place of their scopes."""
@@ -79,7 +81,7 @@ class Tokens:
         """Return a code that signs one browser in to everything, unless somebody has made a token."""
         if self._has_team_tokens():
             return None
-        self._metadata.delete(SignInLink, *self._metadata.list(SignInLink))
+        self._end_links()
         return self._issue(SignInLink(_now() + LINK_LIFE))
 
     def redeem(self, code: str) -> str | None:
@@ -113,6 +115,9 @@ class Tokens:
             return scope.removeprefix(f"{default_host()}/")
         repo = self._catalog.by_key(scope)
         return repo and (self._catalog.find(repo.address) or repo).name
+
+    def _end_links(self) -> None:
+        self._metadata.delete(SignInLink, *self._metadata.list(SignInLink))
 
     def _names(self) -> dict[str, str]:
         return {digest: grant.name for digest, grant in self._metadata.list(Grant).items()}

@@ -3,19 +3,20 @@
 # ruff: noqa: F811
 
 import re
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from graphql import parse, validate
 
 from indexer import Match
-from indexer.bot.comments import VIEWER, Plan, Poster
+from indexer.bot.comments import Plan
 from indexer.bot.markdown import MARKER, comment_text
-from indexer.sources.github.client import Client
-from indexer.sources.github.host import Host
-from indexer.sync import fetch_missing, sync
+from indexer.forges import connect
+from indexer.forges.github.adapter import VIEWER
+from indexer.sync import sync
 from tests.conftest import SHOP
-from tests.github_standin import TOKEN, bad_gateway
+from tests.github_standin import bad_gateway
 from tests.service_harness import BOT, REPO, comments, github, open_rounding_fix, shop_on_github  # noqa: F401
 from tests.test_github_schema import published  # noqa: F401
 
@@ -35,11 +36,11 @@ def run(embedded, github):
 
     def once():
         sync(embedded, REPO, diffs=False)
-        fetch_missing(embedded, REPO, 900)
-        fetch_missing(embedded, REPO, 901)
         plan = Plan(embedded, REPO)
-        with Client(Host.at(), TOKEN, wait=lambda *_: None) as client:
-            return list(Poster(client).apply(plan))
+        with closing(connect(plan.repo, wait=lambda *_: None)) as forge:
+            for number in (900, 901):
+                embedded.add(REPO, forge.pull(plan.repo, number).pulls)
+            return list(plan.apply(forge))
 
     return once
 

@@ -83,7 +83,6 @@ def assert_whole(index, facts):
     for name, secret in facts["tokens"].items():
         assert [status.repo for status in index.within(tokens.for_token(secret)).status()] == REACH[name]
     assert tokens.for_session(facts["session"]).name == "shop"
-    assert len(index.metadata().list(SignInLink)) == 1
     plan = Plan(index, REPO)
     assert (plan.enabled, plan.since().year) == (True, 2020)
     assert [change.before.text for change in plan.changes(plan.since())] in ([], facts["comments"]["3"])
@@ -206,6 +205,15 @@ indexer.Index().status()
         assert connection.execute("PRAGMA user_version").fetchone() == (1,)
     with Index() as index:
         assert_whole(index, facts)
+
+
+def test_an_unused_sign_in_link_of_format_1_still_works(store_location, github, monkeypatch):
+    facts = thaw(store_location, 1, github, monkeypatch)
+    with Index(store_location) as index:
+        tokens = Tokens(index)
+        for name in facts["tokens"]:
+            tokens.revoke(name)
+        assert tokens.for_session(tokens.redeem(facts["link"])).scopes == ("*",)
 
 
 def test_a_chain_of_renames_leads_to_the_indexed_name():

@@ -67,7 +67,7 @@ def test_an_interrupted_run_keeps_its_finished_chunks(history, embedded, monkeyp
             if done == 3:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr("indexer.sync._FIRST_CHUNK", 2)
+    monkeypatch.setattr("indexer.sync.clones._FIRST_CHUNK", 2)
     monkeypatch.setattr("indexer.sources.git.clone._BATCH", 1)
     with pytest.raises(KeyboardInterrupt):
         index_clone(embedded, REPO, history.path, watcher=Interrupter())
@@ -183,9 +183,9 @@ def test_the_repository_is_upstream_before_origin(shop, url):
     with pytest.raises(InputError, match="no upstream or origin"):
         default_repo(shop.path)
     shop.git("remote", "add", "origin", "https://example.org/me/shop.js.git")
-    assert default_repo(shop.path) == "me/shop.js"
+    assert default_repo(shop.path) == "example.org/me/shop.js"
     shop.git("remote", "add", "upstream", url)
-    assert default_repo(shop.path) == "up/stream"
+    assert default_repo(shop.path) == ("example.org/up/stream" if "example" in url else "up/stream")
 
 
 def test_diffs_that_a_partial_clone_lacks_are_reported_and_read_later(history, tmp_path, prdup):

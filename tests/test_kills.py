@@ -14,8 +14,12 @@ REPO = "acme/shop"
 COMMAND = "import filelock, indexer.index, indexer.stores.{}, indexer.cli as c; print(flush=True); c.main()"
 
 
+def records(index):
+    return [record.as_pull() for record in index.store.records(index.catalog.resolve(REPO).pulls)]
+
+
 def assert_answers_match_records(index):
-    pulls = list(index.store.records(REPO))
+    pulls = records(index)
     assert_exact(index, REPO, Reference(pulls), pulls[2])
 
 
@@ -51,7 +55,7 @@ def test_fifty_kills_lose_nothing_and_leave_exact_answers(index, store_location,
             assert_answers_match_records(index)
             index.add(REPO, [])  # shows what was written but not yet searchable
 
-        stored, new = list(index.store.records(REPO)), arriving + held[count:]
+        stored, new = records(index), arriving + held[count:]
         if process.returncode == 0:
             assert stored == new
         elif kind == "embedded":

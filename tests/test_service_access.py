@@ -9,6 +9,8 @@ import pytest
 
 from indexer import PullRequest, access
 from indexer.access import Tokens
+from indexer.metadata import Grant, Session
+from indexer.refs import parse_repo
 from indexer.server.app import create_app
 from indexer.server.guards import PUBLIC, Services
 from tests.service_harness import REPO, github, serve, stock  # noqa: F401
@@ -74,7 +76,7 @@ def test_every_route_with_no_token_a_revoked_one_a_reader_and_another_team(index
         else:
             assert REPO not in theirs.text + str(theirs.headers)
     assert list(index.export(REPO)) == before
-    assert index.store.repositories() == [REPO, "zeta/app"]
+    assert [status.repo for status in index.status()] == [REPO, "zeta/app"]
     owner = Visitor(service, writer)
     assert all(owner.visit(method, route).status_code < 400 for method, route in closed)
 
@@ -116,13 +118,16 @@ def test_tokens_are_created_listed_and_revoked_and_only_their_hashes_are_kept(in
 
     secret = token("create", "shop", "--repo", "Acme/Shop", "--owner", "Zeta", "--write").stdout.strip()
     grant = Tokens(index).for_token(secret)
-    assert [grant.covers(r) for r in (REPO, "zeta/any", "acme/shop2", "zetas/any")] == [
+    repos = [
+        index.catalog.reserve(parse_repo(name)) for name in (REPO, "zeta/any", "acme/shop2", "zetas/any")
+    ]
+    assert [grant.covers(repo) for repo in repos] == [
         True,
         True,
         False,
         False,
     ]
-    assert secret[6:] not in str(index.store.notes("", ""))
+    assert secret[6:] not in str(index.metadata().list(Grant))
     assert re.search(r"shop +write .* acme/shop, zeta/\*", token("list").stdout)
     assert "already a token" in token("create", "shop", "--owner", "acme", code=1).stderr
     assert "--repo" in token("create", "all", code=2).stderr
@@ -158,7 +163,7 @@ def test_links_and_sessions_expire(embedded, monkeypatch):
     assert keys.redeem(keys.first_link()) is None
     token = keys.create("team", [REPO])
     assert [keys.for_session(keys.sign_in(token)) for _ in range(3)] == [None] * 3
-    assert len(embedded.store.notes("", "session/")) == 1
+    assert len(embedded.metadata().list(Session)) == 1
 
 
 @pytest.mark.parametrize(

@@ -76,13 +76,13 @@ def test_a_maintainer_works_through_the_pairs_by_keyboard(index, store_location,
     press(page, "n")
     expect(page.locator(".notice")).to_contain_text("#807 and #773 are marked not duplicates")
     expect(page.locator("a.pair", has_text="#807")).to_have_count(0)
-    assert (index.store.history(REPO).marks[812], index.store.history(REPO).marks[807]) == (
+    assert (index.history(REPO).marks[812], index.history(REPO).marks[807]) == (
         {790: "duplicate"},
         {773: "distinct"},
     )
     press(page, "u")
     expect(heading).to_have_text("#807 and #773")
-    assert 807 not in index.store.history(REPO).marks
+    assert 807 not in index.history(REPO).marks
 
 
 def test_the_buttons_empty_the_list(embedded, serve, page):

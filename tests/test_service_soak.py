@@ -7,12 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-import msgspec
 import requests
-from indexer.sources.github.state import NOTE, Position, SyncState
 
 from indexer.access import Tokens
 from indexer.bot.comments import Plan
+from indexer.metadata import SyncState
 from indexer.sources.files import read_pulls
 from tests.service_harness import comments, delivery, eventually, github, serve  # noqa: F401
 
@@ -24,8 +23,10 @@ COPY_EVERY = 50  # such a pull request repeats the one before it, so that there 
 def follow(index, hub, pulls):
     """As a finished sync would leave it, without paging through the stand-in."""
     index.add(REPO, pulls)
-    state = SyncState(api_url=hub.api_url, positions={"graphql": Position(since=hub.now)})
-    index.store.set_note(REPO, NOTE, msgspec.json.encode(state).decode())
+    repo = index.catalog.update(
+        index.catalog.resolve(REPO), api_url=hub.api_url, forge_id=str(hub.repo(REPO).id)
+    )
+    index.metadata(repo).put(SyncState(position={"positions": {"graphql": {"since": hub.now}}}))
     Plan(index, REPO).enable(datetime.now(UTC))
 
 

@@ -35,7 +35,7 @@ def repo(github):
 
 
 def stored(index, number):
-    return index.store.history(REPO).pulls([number], diffs=True).get(number)
+    return index.history(REPO).pulls([number], diffs=True).get(number)
 
 
 def settle(service, repo):

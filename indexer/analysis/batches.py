@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import msgspec
@@ -20,9 +20,9 @@ _ALONE = 3000  # pull requests, which take about as long as starting the workers
 _MAX_WORKERS = 3  # as many as one reader can feed
 
 
-def count_batches(batches: Iterable[list[PullRequest]]) -> Iterator[Bags]:
+def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
     """Yield the bags of each batch, in order."""
-    remaining, first, count = iter(batches), list[list[PullRequest]](), 0
+    remaining, first, count = iter(batches), list[Sequence[PullRequest]](), 0
     for batch in remaining:
         first.append(batch)
         if (count := count + len(batch)) >= _ALONE:
@@ -30,7 +30,7 @@ def count_batches(batches: Iterable[list[PullRequest]]) -> Iterator[Bags]:
     yield from _in_parallel(chain(first, remaining)) if count >= _ALONE else map(count_terms, first)
 
 
-def _in_parallel(batches: Iterable[list[PullRequest]]) -> Iterator[Bags]:
+def _in_parallel(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
     # Unlike those of multiprocessing, loky's workers inherit no lock and do not run the calling script again.
     from multiprocessing import current_process
 

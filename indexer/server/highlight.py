@@ -8,16 +8,14 @@ import numpy as np
 
 from indexer.analysis.analyzer import analyze, token_terms, tokenize
 from indexer.analysis.bags import term_key
-from indexer.analysis.diffs import MAX_LINE_LENGTH, changed_paths, file_changes
+from indexer.analysis.diffs import LINE_KINDS, MAX_LINE_LENGTH, file_changes, hunks, split_files, trimmed
 from indexer.analysis.fields import FIELD
 from indexer.index import Index
 from indexer.model import Heading, PullRequest, Repository, heading
 
 MAX_TEXT = 20_000
 MAX_FILES_SHOWN = 100
-MAX_LINES = 600
-
-_KINDS = {"+": "added", "-": "removed", "@": "hunk", " ": "context"}
+MAX_LINES_SHOWN = 600
 
 
 class Piece(NamedTuple):
@@ -91,24 +89,23 @@ def _files(pull: PullRequest, other: PullRequest) -> tuple[list[File], bool]:
         for line in lines
         if len(line) > 3  # not `end` or a brace
     }
-    files, room = [], MAX_LINES
+    files, room = [], MAX_LINES_SHOWN
     for path in sorted(sections, key=lambda path: path not in their_paths)[:MAX_FILES_SHOWN]:
-        lines = sections[path].splitlines()
-        shown = [_line(line, their_lines) for line in lines[: max(room, 0)] if line[:1] in _KINDS]
-        files.append(File(path, path in their_paths, shown))
+        lines = list(_lines(sections[path], their_lines))
+        files.append(File(path, path in their_paths, lines[: max(room, 0)]))
         room -= len(lines)
     return files, room < 0 or len(sections) > MAX_FILES_SHOWN
 
 
 def _sections(pull: PullRequest) -> dict[str, str]:
     """Map each file to its hunks, which are empty where only its name is known."""
-    sections = dict.fromkeys(pull.files or (), "")
-    for section in re.split(r"\n(?=diff )", pull.diff or ""):
-        for path in changed_paths(section)[:1]:
-            sections[path] = section[section.index("\n@@ ") + 1 :]
-    return sections
+    return dict.fromkeys(pull.files or (), "") | dict(split_files(pull.diff or ""))
 
 
-def _line(line: str, theirs: set[str]) -> Piece:
-    shared = line[0] + line[1:].lstrip()[:MAX_LINE_LENGTH].rstrip() in theirs
-    return Piece(line[: 2 * MAX_LINE_LENGTH], shared, _KINDS[line[0]])
+def _lines(section: str, theirs: set[str]) -> Iterator[Piece]:
+    for hunk in hunks(section):
+        yield Piece(hunk.header[: 2 * MAX_LINE_LENGTH], False, "hunk")
+        for line in hunk.lines:
+            yield Piece(
+                line[: 2 * MAX_LINE_LENGTH], line[0] + trimmed(line[1:]) in theirs, LINE_KINDS[line[0]]
+            )

@@ -21,14 +21,15 @@ def index_clone(index: Index, repo: str, directory: Path, *, watcher: Watcher | 
 
     Args:
         index: The index to fill.
-        repo: The repository. If it is OWNER/NAME and the clone's remote has that path, it is on that host.
+        repo: The repository. OWNER/NAME is on the remote's host if it is new, or is the remote's path.
         directory: A clone that has the refs of the pull requests.
         watcher: Hears of progress and messages.
     """
     address, clone = parse_repo(repo), Clone(directory)
     clone.require_pulls()
-    if not address.host and clone.address and clone.address.path == address.path:
-        address = clone.address
+    remote = None if address.host else clone.address
+    if remote and (remote.path == address.path or not index.catalog.find(address)):
+        address = address._replace(host=remote.host)
     found = index.catalog.reserve(address)
     found = index.catalog.update(found, forge=found.forge or clone.forge)
     return index_heads(index, found, clone, watcher or Watcher(), add_new=True)

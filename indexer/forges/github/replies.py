@@ -1,21 +1,18 @@
 """Turns the pull requests and files in GitHub's replies into records."""
 
-import re
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from indexer.analysis.diffs import fit, without_context
 from indexer.forges.forge import ForgeError
 from indexer.model import Origin, Record
-from indexer.sources.git.caps import fit
 
 Json = dict[str, Any]
 
 _EVENTS = ("created", "updated", "closed", "merged")
-_HUNK = re.compile(r"^@@ -(\d+)(,\d+)? \+(\d+)(,\d+)? @@(.*)\n", re.MULTILINE)
 
 
 def from_graphql(node: Json) -> Record:
@@ -94,23 +91,3 @@ def _section(file: Json) -> str:
         lines.append("+++ /dev/null" if file.get("status") == "removed" else f"+++ b/{new}")
         lines += without_context(file["patch"])
     return "\n".join(lines)
-
-
-def without_context(patch: str) -> Iterator[str]:
-    """Yield the lines that `git diff -U0` would print, so that a change has one place from any source."""
-    _, *parts = _HUNK.split(patch.removesuffix("\n"))
-    for start, count, new_start, new_count, function, body in zip(*[iter(parts)] * 6, strict=True):
-        # An empty range names the line before it.
-        old, new = int(start) + (count == ",0"), int(new_start) + (new_count == ",0")
-        lines = (line for line in body.split("\n") if not line.startswith("\\"))
-        for changed, group in groupby(lines, key=lambda line: line.startswith(("-", "+"))):
-            run = list(group)
-            removed, added = (sum(not line.startswith(other) for line in run) for other in "+-")
-            if changed:
-                yield f"@@ -{_range(old, removed)} +{_range(new, added)} @@{function}"
-                yield from run
-            old, new = old + removed, new + added
-
-
-def _range(start: int, count: int) -> str:
-    return str(start) if count == 1 else f"{start - (not count)},{count}"

@@ -11,7 +11,8 @@ from pathlib import Path
 from msgspec import structs
 
 from indexer.errors import InputError
-from indexer.model import PullRequest, repo_name
+from indexer.model import Address, PullRequest
+from indexer.refs import parse_remote
 from indexer.sources.git.command import ask, git, require_repository, text
 from indexer.sources.git.describe import describe, moment
 from indexer.sources.git.generated import GeneratedFiles
@@ -25,7 +26,6 @@ _LONG_LIVED = (
     r"main|master|trunk|develop|dev|next|stable"
     r"|(?:(?:release|releases|stable|maint|support)[-/_])?v?\d+(?:[._-](?:\d+|x))+(?:-stable)?"
 )
-_OWNER_AND_NAME = re.compile(r"[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/*$")
 
 
 class Clone:
@@ -48,6 +48,16 @@ class Clone:
             raise InputError(
                 f"The clone has no pull requests. Get them with:\n  {start} {remote} '+{refs}:{refs}'"
             )
+
+    @property
+    def address(self) -> Address | None:
+        """The repository that its upstream, or else its origin, names."""
+        return _remote_address(self._directory)
+
+    @property
+    def forge(self) -> str | None:
+        """The kind of forge, where the names of the refs show it."""
+        return "gitlab" if ask(self._directory, "for-each-ref", "--count=1", "refs/merge-requests") else None
 
     @cached_property
     def graph(self) -> Graph:
@@ -116,12 +126,15 @@ def branch_work(directory: Path) -> PullRequest:
 
 
 def default_repo(directory: Path) -> str:
-    """Return the OWNER/NAME of the clone's upstream, or else of its origin."""
+    """Return the the address of the clone's upstream, or else of its origin."""
     require_repository(directory)
-    remote = main_remote(directory)
-    found = _OWNER_AND_NAME.search(remote[1]) if remote else None
-    if not found:  # the URL may hold a password, so it is not shown
+    if not (address := _remote_address(directory)):  # the URL may hold a password, so it is not shown
         raise InputError(
             "The clone has no upstream or origin that names a repository. Give it as OWNER/NAME."
         )
-    return repo_name(found[1])
+    return str(address)
+
+
+def _remote_address(directory: Path) -> Address | None:
+    remote = main_remote(directory)
+    return parse_remote(remote[1]) if remote else None
