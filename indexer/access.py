@@ -114,7 +114,7 @@ class Tokens:
         if scope.endswith("*"):
             return scope.removeprefix(f"{default_host()}/")
         repo = self._catalog.by_key(scope)
-        return repo and (self._catalog.find(repo.address) or repo).name
+        return (self._catalog.find(repo.address) or repo).name if repo else None
 
     def _end_links(self) -> None:
         self._metadata.delete(SignInLink, *self._metadata.list(SignInLink))

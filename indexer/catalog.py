@@ -9,7 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
-from indexer.forges import Batch, Forge, ReplacedError, default_host
+from indexer.forges import default_host
+from indexer.forges.forge import Batch, Forge, ReplacedError
 from indexer.metadata import CATALOG, Lookup
 from indexer.model import Address, Repository
 from indexer.refs import parse_repo

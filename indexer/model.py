@@ -173,10 +173,11 @@ def _winner(field: str, old: Record, new: Record) -> Record:
         cut = field in record.origins and record.origins[field].cut
         return getattr(record, field) is not None, field not in record.inferred, not cut
 
+    if new.source == "file" and getattr(old, field) == getattr(new, field):
+        # Repeating a value does not make a file its origin, unless that confirms a guess.
+        return new if field in old.inferred and field not in new.inferred else old
     stale = old.updated_at and new.updated_at and new.updated_at < old.updated_at
-    # A file that only repeats a value does not become its origin.
-    repeats = new.source == "file" and getattr(old, field) == getattr(new, field)
-    return max((old, new) if stale or repeats else (new, old), key=merit)
+    return max((old, new) if stale else (new, old), key=merit)
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):

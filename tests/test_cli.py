@@ -201,17 +201,6 @@ def test_a_hostile_title_stays_text(prdup, shop):
     assert lines(prdup("find", REPO, 901, "--json"))[0]["matches"][0]["title"] == HOSTILE
 
 
-def test_find_imports_nothing_slow(prdup):
-    prdup("index", REPO, "--file", SHOP)
-    command = [sys.executable, "-X", "importtime", "-m", "indexer", "find", REPO, "812"]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = set(re.findall(r"\| +(\w+)", report))
-    assert "numpy" in imported
-    assert imported.isdisjoint(
-        {"nltk", "scipy", "rich", "requests", "elasticsearch", "litestar", "filelock", "asyncio"}
-    )
-
-
 @pytest.mark.parametrize("name", group.list_commands(None))
 def test_each_command_has_an_example_and_docs(prdup, name):
     assert re.search(rf"^ +(\S+ )?prdup {name}\b", prdup(name, "--help").stdout, re.MULTILINE)

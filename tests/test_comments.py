@@ -14,6 +14,7 @@ from indexer.bot.comments import Plan
 from indexer.bot.markdown import MARKER, comment_text
 from indexer.forges import connect
 from indexer.forges.github.adapter import VIEWER
+from indexer.metadata import Metadata
 from indexer.sync import sync
 from tests.conftest import SHOP
 from tests.github_standin import bad_gateway
@@ -86,7 +87,7 @@ def test_a_strangers_comment_with_the_marker_is_ignored(repo, comments, run):
 def test_a_kill_between_posting_and_noting_leaves_no_extra_comment(
     repo, comments, run, embedded, monkeypatch, still_matches
 ):
-    record = Plan.record
+    record = Metadata.put
 
     def die_once_posted(*arguments):
         if comments.texts():
@@ -94,7 +95,7 @@ def test_a_kill_between_posting_and_noting_leaves_no_extra_comment(
         record(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "record", die_once_posted)
+        patch.setattr(Metadata, "put", die_once_posted)
         run()
     if not still_matches:
         embedded.mark(REPO, 901, 900, "distinct")

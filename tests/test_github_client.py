@@ -9,7 +9,7 @@ import pytest
 
 from indexer.analysis.diffs import without_context
 from indexer.errors import InputError
-from indexer.forges import ForgeError
+from indexer.forges.forge import ForgeError
 from indexer.forges.github.host import Host
 from indexer.forges.github.transport import Transport
 from tests.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, github, secondary_limit  # noqa: F401

@@ -80,7 +80,7 @@ def test_the_history_follows_its_new_name_and_the_old_name_starts_afresh(github,
     tokens = Tokens(index)
     team = index.within(tokens.for_token(tokens.create("team", [REPO])))
     give_the_name_away(github).put(1, "Unrelated")
-    assert run(index, "acme/hidden").text.unchanged == 2
+    assert run(index, "acme/hidden").text.added == 0
     run(index)
     assert [(s.repo, s.pulls, s.marks) for s in index.status()] == [("acme/hidden", 2, 1), (REPO, 1, 0)]
     assert [status.repo for status in team.status()] == ["acme/hidden"]
@@ -202,6 +202,16 @@ def test_a_gitlab_clone_links_to_gitlab(index, store_location, shop, prdup):
     assert (match.repo, match.url) == (REPO, "https://gitlab.example.com/acme/shop/-/merge_requests/1")
     with pytest.raises(InputError, match=r"is on gitlab\.example\.com"):
         run(index)
+
+
+def test_a_clone_from_another_host_is_not_taken_for_a_synced_repository(github, embedded, shop, prdup):
+    fill(github, 1)
+    run(embedded)
+    shop.git("remote", "add", "origin", "https://gitlab.example.com/acme/shop.git")
+    shop.pull(1, ("Unrelated", {"cart.rb": "round\n"}))
+    assert "gitlab.example.com/acme/shop is not" in prdup("find", "--branch", cwd=shop.path, code=1).stderr
+    prdup("index", REPO, "--git", shop.path)
+    assert [status.diffs for status in embedded.status()] == [0, 1]
 
 
 def test_tokens_follow_a_rename_and_nobody_else_learns_the_name(github, index, serve, store_location):

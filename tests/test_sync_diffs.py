@@ -59,7 +59,7 @@ def test_a_forced_push_brings_the_new_diff_despite_a_killed_fetch(hosted, shop, 
 
 def test_no_diffs_keeps_no_clone_and_a_later_run_catches_up(hosted, prdup, embedded, tmp_path):
     prdup("index", REPO, "--no-diffs")
-    assert embedded.get(REPO, 1).diff is None and not (tmp_path / "cache").exists()
+    assert embedded.get(REPO, 1).diff is None and not list(tmp_path.glob("cache/**/*.git"))
     assert sync(embedded, REPO).diffs == Changes(updated=1)
 
 

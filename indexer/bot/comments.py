@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from indexer.bot.markdown import MARKER, MAX_MATCHES, comment_text
-from indexer.forges import Forge, ForgeError, UnavailableError, connect
+from indexer.forges import connect
+from indexer.forges.forge import Forge, ForgeError, UnavailableError
 from indexer.index import Index
 from indexer.metadata import Comment, CommentSettings
 from indexer.model import PullRequest

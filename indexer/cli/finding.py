@@ -1,18 +1,20 @@
 """`prdup find`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
 
+from indexer import refs
 from indexer.cli.display import say
 from indexer.cli.matches import show_matches
 from indexer.cli.options import complete_repo, json_option, parse_number, parse_repo, with_index
 from indexer.cli.text import print_json
+from indexer.errors import InputError, NotIndexedError
 from indexer.interface import Api
 from indexer.model import MAX_K, Method, PullRequest
-from indexer.refs import parse_ref
 
 _LIKELY_DUPLICATE = 3
 
@@ -60,12 +62,12 @@ def find(
     """
     if check and search["method"] != "full":
         raise click.UsageError("--check needs verdicts, and only --method full gives them.")
-    repo, numbers = _parse_targets(targets, branch)
+    repo, numbers = _parse_targets(targets) if targets or not branch else (_repo_of_clone(index), [])
+    repo = index.name(repo)
     draft = _draft(title, body, body_file, branch)
     if bool(numbers) == bool(draft):
         raise click.UsageError("Give either pull-request numbers, or --title, --body or --branch.")
     queries: list[int | PullRequest] = [draft] if draft else [*numbers]
-    repo = index.name(repo)
     answers = [index.find(repo, query, fetch=True, **search) for query in queries]
     for query, matches in zip(queries, answers, strict=True):
         number = query if isinstance(query, int) else None
@@ -79,15 +81,25 @@ def find(
         raise click.exceptions.Exit(_LIKELY_DUPLICATE)
 
 
-def _parse_targets(targets: tuple[str, ...], branch: bool) -> tuple[str, list[int]]:
-    if not targets:
-        if not branch:
-            raise click.UsageError("Give OWNER/NAME and a number, or a pull request's URL.")
-        from indexer.sources.git import default_repo
+def _repo_of_clone(index: Api) -> str:
+    """Name the remote's repository. One from files has no sure host, so its path is enough."""
+    from indexer.sources.git import default_repo
 
-        return parse_repo(default_repo(Path.cwd())), []
+    remote = default_repo(Path.cwd())
+    with suppress(NotIndexedError):
+        return index.name(remote)
+    with suppress(NotIndexedError, InputError):
+        [namesake] = index.status(refs.parse_repo(remote).path)
+        if namesake.on_github is None:
+            return namesake.repo
+    return remote
+
+
+def _parse_targets(targets: tuple[str, ...]) -> tuple[str, list[int]]:
+    if not targets:
+        raise click.UsageError("Give OWNER/NAME and a number, or a pull request's URL.")
     first, *numbers = targets
-    if (ref := parse_ref(first)) and ref.repo:
+    if (ref := refs.parse_ref(first)) and ref.repo:
         if ref.kind == "issue":
             raise click.UsageError("That is the address of an issue. Give a pull request's.")
         first, numbers = str(ref.repo), [str(ref.number), *numbers]

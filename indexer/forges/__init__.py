@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -10,36 +10,9 @@ from urllib.parse import quote
 from platformdirs import user_cache_path
 
 from indexer.errors import InputError
-from indexer.forges.forge import (
-    Batch,
-    Forge,
-    ForgeError,
-    MovedError,
-    ReplacedError,
-    SignatureError,
-    UnavailableError,
-)
-from indexer.forges.github.deliveries import MAX_DELIVERY, read_delivery
+from indexer.forges.forge import Forge
 from indexer.forges.github.host import PUBLIC, Host
-from indexer.model import Repository
-
-__all__ = [
-    "MAX_DELIVERY",
-    "Batch",
-    "Forge",
-    "ForgeError",
-    "MovedError",
-    "ReplacedError",
-    "SignatureError",
-    "UnavailableError",
-    "cache_folder",
-    "connect",
-    "default_api_url",
-    "default_host",
-    "host_of",
-    "read_delivery",
-    "trusted_api_url",
-]
+from indexer.model import Address, Repository
 
 
 def default_api_url() -> str:
@@ -111,3 +84,10 @@ def connect(
             chosen.parent.mkdir(parents=True, exist_ok=True)
             chosen.touch()
     return GitHub(Transport(host, token or host.find_token(), wait=wait, patience=patience))
+
+
+def read_delivery(headers: Mapping[str, str], body: bytes, secret: bytes) -> tuple[Address, int] | None:
+    """Check a webhook's signature, and return the pull request that it names, or None for another event."""
+    from indexer.forges.github import deliveries
+
+    return deliveries.read_delivery(headers, body, secret)

@@ -14,7 +14,7 @@ from litestar.params import JSONBody, QueryParameter
 from msgspec import Meta, structs
 
 from indexer.client import Found, Marking, Problem
-from indexer.forges import MAX_DELIVERY, read_delivery
+from indexer.forges import read_delivery
 from indexer.model import MAX_K, MAX_TITLE, Changes, Method, PullRequest, Scan, Status
 from indexer.server.guards import HttpRequest, Number, Repo, Services, index_of
 from indexer.sources.files import read_pulls
@@ -22,6 +22,7 @@ from indexer.sources.files import read_pulls
 KB, MB = 1_000, 1_000_000
 MAX_QUERY = 10 * MB
 MAX_UPLOAD = 1000 * MB
+MAX_DELIVERY = 25 * 2**20  # no forge sends more
 
 REPO = "/{owner:str}/{name:str}"
 _MARK = REPO + "/marks/{a:str}/{b:str}"

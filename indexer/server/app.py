@@ -26,7 +26,7 @@ from litestar.utils import normalize_path
 from indexer.access import Tokens
 from indexer.client import Problem
 from indexer.errors import InputError, NotIndexedError, PrdupError, SourceError
-from indexer.forges import SignatureError
+from indexer.forges.forge import SignatureError
 from indexer.index import Index
 from indexer.server import api, pages
 from indexer.server.guards import HttpRequest, Services, authenticate, authorize, authorized_repo

@@ -10,7 +10,8 @@ from typing import Any
 
 from indexer.bot.comments import Plan
 from indexer.errors import PrdupError, SourceError
-from indexer.forges import Forge, connect
+from indexer.forges import connect
+from indexer.forges.forge import Forge
 from indexer.index import Index
 from indexer.model import Address, Repository
 from indexer.sync import Watcher, sync

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from indexer.index import Index
-from indexer.model import Changes, Origin, PullRequest, Record, Repository
+from indexer.model import Address, Changes, Origin, PullRequest, Record, Repository
 from indexer.refs import parse_repo
 from indexer.sources.git import Clone
 from indexer.sync.watcher import Watcher
@@ -21,18 +21,27 @@ def index_clone(index: Index, repo: str, directory: Path, *, watcher: Watcher | 
 
     Args:
         index: The index to fill.
-        repo: The repository. OWNER/NAME is on the remote's host if it is new, or is the remote's path.
+        repo: The repository. A new OWNER/NAME is on the host of the clone's remote.
         directory: A clone that has the refs of the pull requests.
         watcher: Hears of progress and messages.
     """
     address, clone = parse_repo(repo), Clone(directory)
     clone.require_pulls()
-    remote = None if address.host else clone.address
-    if remote and (remote.path == address.path or not index.catalog.find(address)):
-        address = address._replace(host=remote.host)
+    remote = clone.address or Address(None, "")
+    if not address.host:
+        address = _on_host(index, address, remote)
     found = index.catalog.reserve(address)
-    found = index.catalog.update(found, forge=found.forge or clone.forge)
+    if remote.host in (None, found.host):
+        found = index.catalog.update(found, forge=found.forge or clone.forge)
     return index_heads(index, found, clone, watcher or Watcher(), add_new=True)
+
+
+def _on_host(index: Index, name: Address, remote: Address) -> Address:
+    """Put a short name on the remote's host, unless it means a repository that the clone can add to."""
+    there = Address(remote.host, name.path)
+    found = index.catalog.find(there) or index.catalog.find(name)
+    is_another = found and found.api_url and remote.path == name.path
+    return found.address if found and not is_another else there
 
 
 def index_heads(index: Index, repo: Repository, clone: Clone, watcher: Watcher, *, add_new: bool) -> Changes:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from indexer.errors import InputError, SourceError
-from indexer.forges import Forge, MovedError, cache_folder, connect, default_host, host_of
+from indexer.forges import cache_folder, connect, default_host, host_of
+from indexer.forges.forge import Forge, MovedError
 from indexer.index import Index
 from indexer.metadata import SyncState
 from indexer.model import Address, Changes, Repository

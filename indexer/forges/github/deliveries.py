@@ -11,8 +11,6 @@ from indexer.forges.github.host import Host
 from indexer.model import Address, Number
 from indexer.refs import parse_repo
 
-MAX_DELIVERY = 25 * 2**20  # GitHub's own cap
-
 
 class _Repository(msgspec.Struct):
     full_name: str
