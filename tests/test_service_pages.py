@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from indexer import PullRequest
 from indexer.access import Tokens
-from indexer.server.highlight import MAX_LINES, side_by_side
+from indexer.server.highlight import MAX_LINES_SHOWN, side_by_side
 from indexer.server.review import review
 from tests.service_harness import REPO, github, serve, stock  # noqa: F401
 
@@ -175,4 +175,4 @@ def test_highlights_follow_the_analyzer_and_a_long_diff_is_cut(embedded):
     left, right = side_by_side(embedded, REPO, a, b)
     assert "".join(piece.text for piece in left.title) == a.title
     assert [piece.text for piece in left.title if piece.shared] == ["leaking", "内存泄漏"]
-    assert (len(left.files[0].lines), left.cut, right.cut) == (MAX_LINES, True, False)
+    assert (len(left.files[0].lines), left.cut, right.cut) == (MAX_LINES_SHOWN, True, False)

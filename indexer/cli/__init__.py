@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from indexer.cli.text import printable
+from indexer.cli.display import printable
 from indexer.errors import PrdupError
 
 # Each command, in the order of the help, and the module that holds it.
@@ -18,8 +18,8 @@ _COMMANDS = {
     "find": "finding",
     "scan": "triage",
     "mark": "triage",
-    "eval": "inspecting",
-    "analyze": "inspecting",
+    "eval": "scoring",
+    "analyze": "scoring",
     "status": "managing",
     "export": "managing",
     "remove": "managing",

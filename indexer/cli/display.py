@@ -1,5 +1,6 @@
 """A person at a terminal gets tables and progress bars; a pipe gets plain lines."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,8 +8,13 @@ from itertools import count
 from typing import NamedTuple, Self
 
 import click
+import msgspec
 
-from indexer.cli.text import printable
+from indexer.model import Heading
+
+# Control characters, line separators and the marks that reorder text.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ACTIVE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]")
 
 
 class Cell(NamedTuple):
@@ -16,6 +22,22 @@ class Cell(NamedTuple):
     style: str = ""
     link: str = ""
     notes: Sequence[str] = ()  # dim lines under the text
+
+
+def number_cell(repo: str, pull: Heading) -> Cell:
+    return Cell(f"{'' if pull.repo == repo else pull.repo}#{pull.number}", "bold", pull.url)
+
+
+def printable(text: str) -> str:
+    """Keep what strangers wrote from acting on a terminal."""
+    """Return the text with a space for each character that a terminal would act on."""
+    return _ACTIVE.sub(" ", text)
+
+
+def print_json(value: object) -> None:
+    """Print the value as one line of JSON in UTF-8, whatever the locale."""
+    line = _ACTIVE_IN_JSON.sub(lambda found: b"\\u%04x" % found[0][1], msgspec.json.encode(value))
+    sys.stdout.buffer.write(line + b"\n")
 
 
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[Cell | str]], *, title: str = "") -> None:

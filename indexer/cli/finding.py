@@ -1,5 +1,6 @@
 """`prdup find`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -8,15 +9,22 @@ import click
 from msgspec.structs import replace
 
 from indexer import refs
-from indexer.cli.display import say
-from indexer.cli.matches import show_matches
+from indexer.cli.display import Cell, number_cell, print_json, say, show_table
 from indexer.cli.options import complete_repo, json_option, parse_number, parse_repo, with_index
-from indexer.cli.text import print_json
 from indexer.errors import InputError, NotIndexedError
 from indexer.interface import Api
-from indexer.model import MAX_K, Method, PullRequest
+from indexer.model import MAX_K, Match, Method, PullRequest
 
 _LIKELY_DUPLICATE = 3
+_STYLES = {
+    "likely": "bold red",
+    "possible": "yellow",
+    "related": "cyan",
+    "open": "green",
+    "merged": "magenta",
+    "closed": "dim",
+}
+_FIELDS_A_LINE = 5
 
 
 @click.command()
@@ -74,7 +82,7 @@ def find(
         if as_json:
             print_json({"repo": repo, "number": number, "matches": matches})
         elif matches:
-            show_matches(repo, matches, f"Like {repo}#{number}" if number else f"In {repo}")
+            _show_matches(repo, matches, f"Like {repo}#{number}" if number else f"In {repo}")
         else:
             say(f"Nothing in {repo} is like {f'#{number}' if number else 'that'}.")
     if check and any(match.verdict == "likely" for matches in answers for match in matches):
@@ -119,3 +127,26 @@ def _draft(title: str | None, body: str | None, body_file: str | None, branch: b
         work = branch_work(Path.cwd())
         return replace(work, title=title or work.title, body=body or work.body)
     return None if title is None and body is None else PullRequest(title=title or "", body=body)
+
+
+def _show_matches(repo: str, matches: Sequence[Match], title: str) -> None:
+    columns = {
+        "PR>": [number_cell(repo, match) for match in matches],
+        "Score>": [Cell(f"{match.score:.2f}") for match in matches],
+        "Verdict": [_word_cell(match.verdict) for match in matches],
+        "State": [_word_cell(match.state) for match in matches],
+        "Title": [_explained(match) for match in matches],
+    }
+    if not any(match.verdict for match in matches):
+        del columns["Verdict"]
+    show_table(list(columns), list(zip(*columns.values(), strict=True)), title=title)
+
+
+def _word_cell(word: str | None) -> Cell:
+    return Cell(word, _STYLES[word]) if word else Cell("-", "dim")
+
+
+def _explained(match: Match) -> Cell:
+    fields = [f"{name} {cosine:.2f}" for name, cosine in match.fields.items()]
+    lines = [", ".join(fields[at : at + _FIELDS_A_LINE]) for at in range(0, len(fields), _FIELDS_A_LINE)]
+    return Cell(match.title, notes=[*match.reasons, *lines, match.url])

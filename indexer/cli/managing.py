@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from indexer.cli.display import say, show_table
+from indexer.cli.display import print_json, say, show_table
 from indexer.cli.options import (
     complete_repo,
     json_option,
@@ -15,7 +15,6 @@ from indexer.cli.options import (
     repo_argument,
     with_index,
 )
-from indexer.cli.text import print_json
 from indexer.interface import Api
 from indexer.model import Status
 from indexer.plurals import counted

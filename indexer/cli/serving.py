@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from indexer.access import Tokens
-from indexer.cli.display import say, show_table
+from indexer.cli.display import print_json, printable, say, show_table
 from indexer.cli.options import json_option, parse_repo, repo_argument, with_index
-from indexer.cli.text import print_json, printable
 from indexer.plurals import counted
 
 if TYPE_CHECKING:

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from indexer.bot import markdown
-from indexer.cli.display import Cell, progress, say, show_table
-from indexer.cli.matches import number_cell
+from indexer.cli.display import Cell, number_cell, print_json, progress, say, show_table
 from indexer.cli.options import json_option, parse_number, repo_argument, with_index
-from indexer.cli.text import print_json
 from indexer.interface import Api
 from indexer.model import Decision, Group, Heading, Link, Scan
 from indexer.plurals import counted

@@ -13,7 +13,12 @@ __all__ = ["from_json", "read_pairs", "read_pulls", "read_text"]
 
 
 def read_pulls(file: File, *, name: str | None = None) -> Iterator[PullRequest]:
-    """Yield the records of a path, an open binary file or "-". Messages call the file `name`."""
+    """Yield the records of a path, an open binary file or "-".
+
+    Args:
+        file: JSON Lines, JSON or CSV, which may be gzipped.
+        name: What messages call it. The default is its path.
+    """
     with opened(file, name) as blocks:
         first = next(blocks, "")
         read = json_pulls if first.lstrip()[:1] in ("", "{", "[") else csv_pulls

@@ -109,7 +109,11 @@ def _day_first(rows: Iterable[Row], dates: set[int]) -> bool | None:
 
 
 def read_pairs(file: File) -> list[tuple[int, int]]:
-    """Read each known pair of duplicates once, as (later, earlier), in the order of the file."""
+    """Read each known pair of duplicates once, as (later, earlier), in the order of the file.
+
+    Args:
+        file: A path, an open binary file or "-", with two numbers in each row.
+    """
     with opened(file) as blocks:
         columns, pairs = list[int](), dict[tuple[int, int], None]()
         for line, cells in _table(blocks, _pair_columns, _holds_number):

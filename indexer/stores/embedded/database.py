@@ -9,7 +9,7 @@ from typing import Any
 
 from indexer.errors import StoreError
 from indexer.stores import migration
-from indexer.stores.embedded import tables
+from indexer.stores.embedded import sql
 
 FORMAT = 2
 
@@ -38,7 +38,7 @@ class Database:
         self._reader: sqlite3.Connection | None = None
         self._reading = Lock()
 
-    def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+    def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         """A store that nobody has written yet reads as empty, and is not created."""
         try:
             # Opening may wait for a writer, which may itself be reading, so it happens outside the lock.
@@ -47,15 +47,15 @@ class Database:
                 if opened and self._reader:
                     opened.close()
                 self._reader = self._reader or opened
-                return self._reader.execute(sql, parameters).fetchall() if self._reader else []
+                return self._reader.execute(query, parameters).fetchall() if self._reader else []
         except (sqlite3.Error, OSError) as error:
             raise self._failure("read", error) from error
 
-    def stream(self, sql: str, parameters: Sequence[object]) -> Iterator[Any]:
+    def stream(self, query: str, parameters: Sequence[object]) -> Iterator[Any]:
         """Rows from one moment in time, however long they take to consume."""
         try:
             with closing(self._connect()) as connection:
-                yield from connection.execute(sql, parameters)
+                yield from connection.execute(query, parameters)
         except sqlite3.Error as error:
             raise self._failure("read", error) from error
 
@@ -122,19 +122,19 @@ class SqliteEntries:
         return next((text for (text,) in self._database.read(self._ONE, [scope, name])), None)
 
     def starting_with(self, scope: str, prefix: str) -> dict[str, str]:
-        sql = "SELECT name, value FROM metadata WHERE scope = ? AND name BETWEEN ? AND ?"
-        return dict(self._database.read(sql, [scope, prefix, prefix + "\U0010ffff"]))
+        query = "SELECT name, value FROM metadata WHERE scope = ? AND name BETWEEN ? AND ?"
+        return dict(self._database.read(query, [scope, prefix, prefix + "\U0010ffff"]))
 
     def write(self, scope: str, texts: Mapping[str, str | None]) -> None:
         with self._database.writer() as connection:
-            tables.write_entries(connection, scope, texts)
+            sql.write_entries(connection, scope, texts)
             connection.commit()
 
     def swap(self, scope: str, name: str, expected: str | None, text: str | None) -> bool:
         with self._database.writer() as connection:
             if expected != next((held for (held,) in connection.execute(self._ONE, [scope, name])), None):
                 return False
-            tables.write_entries(connection, scope, {name: text})
+            sql.write_entries(connection, scope, {name: text})
             connection.commit()
         return True
 
@@ -148,7 +148,7 @@ def _migrate(connection: sqlite3.Connection) -> None:
     entries = migration.convert(
         connection.execute("SELECT scope, name, value FROM notes"),
         ids,
-        lambda name: map(tables.decode, connection.execute(*tables.select_range(ids[name], diffs=False))),
+        lambda name: map(sql.decode, connection.execute(*sql.select_range(ids[name], diffs=False))),
     )
     connection.execute(_METADATA)
     connection.executemany("INSERT INTO metadata VALUES (?, ?, ?)", entries)

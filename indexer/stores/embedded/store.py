@@ -16,7 +16,7 @@ from indexer.errors import StoreError, UnknownRepositoryError
 from indexer.metadata import Metadata
 from indexer.model import Changes, Mark, Record, Status
 from indexer.stores.codec import decisions, mark_entries
-from indexer.stores.embedded import tables, writing
+from indexer.stores.embedded import sql, writing
 from indexer.stores.embedded.arrays import DamagedError, Folder
 from indexer.stores.embedded.database import Database, SqliteEntries
 from indexer.stores.embedded.manifest import VERSION, Manifest
@@ -41,8 +41,8 @@ class EmbeddedSnapshot(Matrix):
         return all(self._folder.stamp(name) == stamp for name, stamp in self._stamps.items())
 
     def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, Record]:
-        rows = self._database.read(*tables.select_some(self.source[0], numbers, diffs=diffs))
-        return {pull.number: pull for pull in map(tables.decode, rows)}
+        rows = self._database.read(*sql.select_some(self.source[0], numbers, diffs=diffs))
+        return {pull.number: pull for pull in map(sql.decode, rows)}
 
 
 class EmbeddedStore:
@@ -76,8 +76,8 @@ class EmbeddedStore:
         return snapshot
 
     def records(self, collection: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
-        query = tables.select_range(self._column(collection, "name")[0], diffs=diffs, only_open=only_open)
-        return map(tables.decode, self._database.stream(*query))
+        query = sql.select_range(self._column(collection, "name")[0], diffs=diffs, only_open=only_open)
+        return map(sql.decode, self._database.stream(*query))
 
     def add(self, collection: str, records: Iterable[Record]) -> Changes:
         tally: Counter[str] = Counter()
@@ -85,11 +85,11 @@ class EmbeddedStore:
         with self._transaction() as connection:
             connection.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", [collection])
             row_id, manifest = self._sound_manifest(connection, collection)
-            changed = (tables.save(connection, row_id, b, tally, marks) for b in tables.batches(records))
+            changed = (sql.save(connection, row_id, b, tally, marks) for b in sql.batches(records))
             _set_manifest(
                 connection, collection, writing.apply(self._folder, manifest, count_batches(changed))
             )
-            tables.write_entries(connection, collection, mark_entries(marks, self.metadata(collection)))
+            sql.write_entries(connection, collection, mark_entries(marks, self.metadata(collection)))
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute("UPDATE collections SET indexed_at = ? WHERE name = ?", [now, collection])
         return Changes(**tally)
@@ -107,7 +107,7 @@ class EmbeddedStore:
         with self._transaction() as connection:
             row = connection.execute("SELECT id FROM collections WHERE name = ?", [collection]).fetchone()
             if row:
-                connection.execute("DELETE FROM records WHERE id BETWEEN ? AND ?", tables.id_range(*row))
+                connection.execute("DELETE FROM records WHERE id BETWEEN ? AND ?", sql.id_range(*row))
             connection.execute("DELETE FROM metadata WHERE scope = ?", [collection])
             connection.execute("DELETE FROM collections WHERE name = ?", [collection])
         self._snapshots.pop(collection, None)
@@ -126,8 +126,8 @@ class EmbeddedStore:
 
     def _count(self, collection: str) -> Status:
         row_id, indexed_at = self._column(collection, "indexed_at")
-        sql = "SELECT count(*), total(open), count(length(diff)) FROM records WHERE id BETWEEN ? AND ?"
-        [(pulls, still_open, diffs)] = self._database.read(sql, tables.id_range(row_id))
+        query = "SELECT count(*), total(open), count(length(diff)) FROM records WHERE id BETWEEN ? AND ?"
+        [(pulls, still_open, diffs)] = self._database.read(query, sql.id_range(row_id))
         when = datetime.fromisoformat(indexed_at)
         return Status(repo=collection, pulls=pulls, open=int(still_open), diffs=diffs, indexed_at=when)
 
@@ -161,8 +161,8 @@ class EmbeddedStore:
         row_id, manifest = row
         with suppress(DamagedError):
             return row_id, writing.checked(self._folder, _parse(manifest))
-        pulls = map(tables.decode, connection.execute(*tables.select_range(row_id, diffs=True)))
-        return row_id, writing.apply(self._folder, Manifest(), count_batches(tables.batches(pulls)))
+        pulls = map(sql.decode, connection.execute(*sql.select_range(row_id, diffs=True)))
+        return row_id, writing.apply(self._folder, Manifest(), count_batches(sql.batches(pulls)))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from indexer.cli.display import progress, say, show_table
+from indexer.cli.display import print_json, progress, say, show_table
 from indexer.cli.options import json_option, repo_argument, with_index
-from indexer.cli.text import print_json
 from indexer.model import Method
 from indexer.plurals import counted
 
