@@ -17,8 +17,8 @@ from benchmarks.corpora import folder
 from benchmarks.measuring import seconds
 from indexer import Index, PullRequest
 from indexer.sources.files import read_pulls
-from indexer.stores.elastic.client import connect
-from indexer.stores.elastic.settings import read_settings
+from indexer.stores.elastic.connection import read_settings
+from indexer.stores.elastic.transport import connect
 
 REPO = "benchmark/all"
 K = 10

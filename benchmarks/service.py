@@ -27,8 +27,8 @@ from indexer import Index, PullRequest
 from indexer.service.gate import COOKIE
 from indexer.service.remote import RemoteIndex
 from indexer.service.tokens import Tokens
-from indexer.stores.elastic.client import connect
-from indexer.stores.elastic.settings import read_settings
+from indexer.stores.elastic.connection import read_settings
+from indexer.stores.elastic.transport import connect
 
 REPO = "benchmark/all"
 OPEN = 300  # the latest pull requests

@@ -19,8 +19,8 @@ import pytest
 from filelock import FileLock
 
 from indexer.errors import StoreError
-from indexer.stores.elastic.client import connect
-from indexer.stores.elastic.settings import read_settings
+from indexer.stores.elastic.connection import read_settings
+from indexer.stores.elastic.transport import connect
 
 OPENSEARCH = "3.5.0"
 # OpenSearch refuses to run as root, and the account that stands in cannot read root's home.

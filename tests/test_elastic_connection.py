@@ -12,8 +12,8 @@ import pytest
 from indexer import Index
 from indexer.errors import InputError, StoreError
 from indexer.model import Changes
-from indexer.stores.elastic import ElasticStore, client, documents
-from indexer.stores.elastic.settings import read_settings
+from indexer.stores.elastic import ElasticStore, transport
+from indexer.stores.elastic.connection import read_settings
 from tests.elastic_checks import REPO, assert_sound, name_of
 from tests.elastic_proxy import error, proxy_for, refusing_items, self_signed
 from tests.histories import random_pulls
@@ -102,7 +102,7 @@ def test_no_server_is_named():
 
 
 def test_a_server_that_never_answers_times_out(proxy, monkeypatch):
-    monkeypatch.setattr(client, "FIRST_REPLY_SECONDS", 0.2)
+    monkeypatch.setattr(transport, "FIRST_REPLY_SECONDS", 0.2)
     proxy.answer = lambda request: time.sleep(1)
     assert "timed out" in failure(proxy.url)
 
@@ -161,11 +161,12 @@ def test_overload_is_waited_out(proxy, elastic_url):
 
 
 def test_lasting_overload_stops_the_load(proxy, monkeypatch):
-    monkeypatch.setattr(documents, "ITEM_RETRIES", 1)
+    monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0.1)
     proxy.answer = refusing_items(proxy, lambda one: one[-1].isdigit() and (429, "cluster_block_exception"))
-    with Index(proxy.url) as index, pytest.raises(StoreError, match=r"rejected 1,000 .* stopped") as caught:
+    with Index(proxy.url) as index, pytest.raises(StoreError, match=r"overloaded \(429 cluster_block"):
         index.add(REPO, random_pulls(range(1, 2501)))
-    assert str(caught.value).endswith("#1000: 429 cluster_block_exception")
+    # The listing, and then two batches that are each sent three times: no outer retry repeats them.
+    assert sum(request.is_bulk for request in proxy.requests) == 7
 
 
 def test_every_rejected_item_is_reported_and_the_rest_are_kept(proxy, elastic_url):

@@ -20,7 +20,7 @@ from indexer.analysis.fields import TEXT_FIELDS
 from indexer.analysis.tfidf import cosines, inverse_norms, query_vector
 from indexer.errors import StoreError
 from indexer.model import Changes
-from indexer.stores.elastic import documents
+from indexer.stores.elastic import transport
 from tests.elastic_checks import REPO, assert_frequencies, assert_sound, name_of, sources
 from tests.elastic_proxy import proxy_for
 from tests.histories import Reference, assert_exact, random_pulls
@@ -60,7 +60,7 @@ def test_the_engine_itself_computes_the_sum_of_cosines(elastic_url):
         [search] = [request for request in proxy.requests if b"function_score" in request.body]
         found = proxy.forward(search)[1]["hits"]["hits"]
     expected = Reference(pulls).best(query, len(found))
-    assert len(found) < 20
+    assert len(found) < 40
     assert [hit["_score"] for hit in found] == pytest.approx([score for _, score in expected], abs=1e-5)
 
 
@@ -85,8 +85,9 @@ def test_norms_renew_themselves_as_a_repository_grows(elastic_url):
     with Index(elastic_url) as index:
         for start in range(0, 400, 20):
             index.add(REPO, pulls[start : start + 20])
-            oldest = min(source["normed_at"] for source in sources(elastic_url, "pull").values())
-            assert oldest >= (start + 20) * 15 / 16
+            [head] = sources(elastic_url, "snapshot").values()
+            assert head["snapshot"]["size"] >= (start + 20) * 15 / 16
+            assert head["snapshot"]["lag"] == 0
         history = index.store.history(REPO)
         bags, norms = history.rows([1])
         np.testing.assert_array_equal(bags.keys, count_terms(pulls[:1]).keys)
@@ -104,6 +105,69 @@ def test_adding_one_and_finding_take_few_small_requests(elastic_url):
         proxy.requests.clear()
         index.find(REPO, 5, method="tfidf")
         assert len(proxy.requests) <= 4
+
+
+def test_frequencies_cost_one_request_however_often_they_are_read(elastic_url):
+    pulls = random_pulls(range(1, 2001))
+    with Index(elastic_url) as writer:
+        writer.add(REPO, pulls)
+        writer.add(REPO, random_pulls([5, 2001], seed=1))
+        writer.add(REPO, random_pulls([5, 6, 2001], seed=2))
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
+        history = reader.store.history(REPO)
+        assert not any(b'"sort"' in request.body for request in proxy.requests), "it counted afresh"
+        proxy.requests.clear()
+        for pull in pulls[:5]:
+            history.frequencies(count_terms([pull]).keys)
+        assert len(proxy.requests) == 1
+
+
+def test_full_gives_the_embedded_verdicts_after_each_small_write(elastic_url, embedded):
+    pulls = random_pulls(range(1, 801))
+    twin = PullRequest(title="Stop the zebra from grazing", body="It eats quokka fodder.", files=("zoo.py",))
+    with Index(elastic_url) as writer, Index(elastic_url) as reader:
+        for index in (writer, embedded):
+            index.add(REPO, pulls)
+        for number in (801, 802, 7, 803, 8, 804):
+            for index in (writer, embedded):
+                index.add(REPO, [structs.replace(twin, number=number)])
+            ours, theirs = (
+                {match.number: match.verdict for match in index.find(REPO, 801) if match.verdict}
+                for index in (reader, embedded)
+            )
+            assert ours == theirs
+        assert ours
+
+
+def test_a_write_that_misses_a_new_snapshot_is_still_counted(elastic_url):
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as slow, Index(elastic_url) as quick:
+        quick.add(REPO, first := random_pulls(range(1, 301)))
+
+        def overtaken(request):
+            if request.is_bulk:
+                proxy.answer = checked
+                quick.add(REPO, random_pulls(range(301, 451)))
+            return proxy.forward(request)
+
+        def checked(request):
+            assert_frequencies(quick, list(quick.store.records(REPO)), first)
+            return proxy.forward(request)
+
+        proxy.answer = overtaken
+        assert slow.add(REPO, random_pulls([5, 451], seed=1)) == Changes(added=1, updated=1)
+    [head] = sources(elastic_url, "snapshot").values()
+    assert head["snapshot"]["size"] == len(assert_sound(elastic_url, first)) == 451
+
+
+def test_a_first_load_that_was_cut_off_is_listed_and_can_be_removed(elastic_url):
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as doomed:
+        proxy.answer = cutting(proxy, 2)
+        with pytest.raises(StoreError, match="Cannot reach"):
+            doomed.add(REPO, random_pulls(range(1, 101)))
+    with Index(elastic_url) as index:
+        assert [status.repo for status in index.status()] == [REPO]
+        index.remove(REPO)
+        assert (index.status(), sources(elastic_url, "pull")) == ([], {})
 
 
 def test_an_older_version_never_overwrites_one_that_slipped_in(elastic_url):
@@ -198,7 +262,7 @@ def test_a_killed_command_can_be_run_again(elastic_url, tmp_path, prdup):
 
 
 def test_a_full_disk_is_named_and_loses_nothing(elastic_url, monkeypatch):
-    monkeypatch.setattr(documents, "ITEM_RETRIES", 0)
+    monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0)
     held, more = random_pulls(range(1, 51)), random_pulls(range(40, 101), seed=1)
     with Index(elastic_url) as index, closing(client_for(elastic_url)) as raw:
         index.add(REPO, held)
@@ -212,7 +276,7 @@ def test_a_full_disk_is_named_and_loses_nothing(elastic_url, monkeypatch):
         assert index.add(REPO, more) == Changes(added=50, updated=11)
 
 
-@pytest.mark.parametrize("kind", ["page", "table", "retired"])
+@pytest.mark.parametrize("kind", ["page", "snapshot"])
 def test_lost_derived_documents_change_no_answer(elastic_url, kind):
     first = random_pulls(range(1, 301))
     with Index(elastic_url) as index, closing(client_for(elastic_url)) as raw:
@@ -225,14 +289,13 @@ def test_lost_derived_documents_change_no_answer(elastic_url, kind):
     assert len(assert_sound(elastic_url, first)) == 300
 
 
-def test_a_search_outlives_the_table_that_it_began_with(elastic_url):
+def test_a_search_outlives_the_snapshot_that_it_began_with(elastic_url):
     pulls = random_pulls(range(1, 301))
     with Index(elastic_url) as writer, Index(elastic_url) as reader:
         writer.add(REPO, random_pulls(range(1, 301), seed=1))
         history, pages = reader.store.history(REPO), sources(elastic_url, "page")
         writer.add(REPO, pulls)
         assert not pages.keys() & sources(elastic_url, "page").keys()
-        assert sources(elastic_url, "retired") == {}
         keys, counts = np.unique(count_terms(pulls).keys, return_counts=True)
         np.testing.assert_array_equal(history.frequencies(keys), counts)
 

@@ -1,145 +1,122 @@
-"""Reads and writes the documents of one repository, which all live on one shard."""
+"""Converts a pull request and its term counts to the fields of a document, and back."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from binascii import a2b_base64
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from string import ascii_letters, digits
 
-from elasticsearch import Elasticsearch, helpers
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from indexer.stores.elastic.failures import refusal
+from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, field_of, offsets_of, run_bounds
+from indexer.analysis.fields import FIELDS, TEXT_FIELDS
+from indexer.analysis.tfidf import tf
+from indexer.model import PullRequest
+from indexer.stores.elastic.transport import Json
+from indexer.stores.records import decode_record, encode_record
 
-Json = dict[str, Any]
+# `text_bag` is a header and then the entries of TEXT_FIELDS; `other_bag` holds the rest. An entry is a key
+# with its count in the top byte, and repeats when the count is larger than that.
+TEXT_BAG = ("text_bag",)
+WHOLE_BAG = ("text_bag", "other_bag")
+_HEADER = np.dtype([("number", "<i8"), ("times", "<f8", 2), ("inverse_norms", "<f8", len(FIELDS))])
+_COUNT_SHIFT = 56
+_MOST = 127
+_FIRST_FEATURE = len(TEXT_FIELDS) << HASH_BITS
 
-PAGE = 1000
-ITEM_RETRIES = 10  # after a 429; about a minute in all
-_REPLY_PARTS = "timed_out,_shards.failed,_shards.failures,hits.hits,aggregations"
-
-
-def search(client: Elasticsearch, index: str, body: Json, routing: str | None = None) -> Json:
-    """A whole answer or none."""
-    reply: Json = client.search(
-        index=index,
-        body={"track_total_hits": False} | body,
-        routing=routing,
-        preference=routing and _copy_for(routing),
-        allow_partial_search_results=False,
-        filter_path=_REPLY_PARTS,
-    ).body
-    if reply["timed_out"] or reply["_shards"]["failed"]:
-        raise refusal(index, 503, reply["_shards"].get("failures", [{}])[0].get("reason"))
-    return reply
-
-
-def _copy_for(repo: str) -> str:
-    """Staying with one copy of a shard keeps reads in order, and its caches warm."""
-    return f"for-{repo}"
+_LETTERS = np.frombuffer(f"{ascii_letters}{digits}-_".encode(), np.uint8)
+# Members of one width let NumPy write the JSON of millions at once.
+_MEMBER = np.frombuffer(b'"KKKKKKKKKK":0.00000,', np.uint8)
+_NAME, _DECIMALS = slice(1, 11), range(15, 20)
 
 
-def hits(reply: Json) -> list[Json]:
-    found: list[Json] = reply.get("hits", {}).get("hits", [])
-    return found
+def record_fields(pull: PullRequest) -> Json:
+    """Returns the user's data. Every format must keep `record`, `diff`, `open` and `has_diff` readable."""
+    return {
+        # As a string it comes back exactly as it went in: filtering `_source` drops empty lists.
+        "record": encode_record(pull).decode(),
+        "diff": pull.diff,
+        "open": pull.is_open,
+        "has_diff": pull.diff is not None,
+        "title": pull.title,
+        "description": pull.body,
+    }
 
 
-def pages(
-    client: Elasticsearch, index: str, body: Json, order: str, routing: str | None = None
-) -> Iterator[list[Json]]:
-    """Every hit, by a field that no two share. Unlike a scroll, this outlives the node that began it."""
-    body = {"size": PAGE, "sort": order, **body}
-    while page := hits(search(client, index, body, routing)):
-        yield page
-        if len(page) < body["size"]:
-            break
-        body["search_after"] = page[-1]["sort"]
+def read_record(source: Json) -> PullRequest:
+    return decode_record(source["record"], source.get("diff"))
 
 
-def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: Any) -> list[Json]:
-    """Returns the items that failed. Deleting what is not there is no failure."""
-    results = helpers.streaming_bulk(
-        client,
-        actions,
-        index=index,
-        max_chunk_bytes=8 << 20,
-        max_retries=ITEM_RETRIES,
-        initial_backoff=0.1,
-        max_backoff=15,
-        raise_on_error=False,
-        yield_ok=False,
-        require_alias=True,
-        timeout="45s",  # room for a slow failover
-        filter_path="items.*._id,items.*.status,items.*.error",
-        **options,
-    )
-    return [item for _, result in results for item in result.values() if "error" in item]
+def term_fields(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
+    """Yields the derived fields of each row's document."""
+    headers = np.empty(len(bags), _HEADER)
+    headers["number"], headers["times"], headers["inverse_norms"] = bags.numbers, bags.times, inverse_norms
+    entries, places = _entries(bags)
+    text_keys = (bags.keys < _FIRST_FEATURE).nonzero()[0]
+    middles = bags.offsets[:-1] + np.diff(text_keys.searchsorted(bags.offsets))
+    starts, text_ends = (8 * places[bags.offsets]).tolist(), (8 * places[middles]).tolist()
+    text_norms = inverse_norms[:, : len(TEXT_FIELDS)].tolist()
+    for row, features in enumerate(_rank_features(repo, bags, inverse_norms)):
+        yield {
+            "keys": features,
+            "inverse_norm": dict(zip(TEXT_FIELDS, text_norms[row], strict=True)),
+            "text_bag": headers[row : row + 1].tobytes() + entries[starts[row] : text_ends[row]],
+            "other_bag": entries[text_ends[row] : starts[row + 1]] or None,
+        }
 
 
-def raise_first(index: str, failures: Sequence[Json]) -> None:
-    if failures:
-        raise refusal(index, failures[0]["status"], failures[0]["error"])
+def _entries(bags: Bags) -> tuple[bytes, Ints]:
+    """Returns all the entries, and where those of each key start."""
+    counts = bags.counts.astype(np.int64)
+    copies = (counts + _MOST - 1) // _MOST
+    places = offsets_of(copies)
+    shares = np.full(places[-1], _MOST)
+    shares[places[:-1]] = counts - (copies - 1) * _MOST
+    return (bags.keys.repeat(copies) | shares << _COUNT_SHIFT).astype("<i8", copy=False).tobytes(), places
 
 
-@dataclass(frozen=True)
-class Documents:
-    """`index` is an alias: a write to a deleted index would create it afresh, and an alias forbids that."""
-
-    client: Elasticsearch
-    index: str
-    repo: str
-
-    def where(self, *conditions: Json, **more: Any) -> Json:
-        return {"bool": {"filter": [{"term": {"repo": self.repo}}, *conditions], **more}}
-
-    def search(self, body: Json) -> Json:
-        return search(self.client, self.index, body, self.repo)
-
-    def pull_pages(self, *conditions: Json, **body: Any) -> Iterator[list[Json]]:
-        """Hits for pull requests, by ascending number."""
-        query = self.where({"term": {"kind": "pull"}}, *conditions)
-        return pages(self.client, self.index, {"query": query, **body}, "number", self.repo)
-
-    def get(self, names: Sequence[object], **options: Any) -> list[Json | None]:
-        found: list[Json | None] = []
-        for start in range(0, len(names), PAGE):
-            ids = [self.id(name) for name in names[start : start + PAGE]]
-            reply = self.client.mget(
-                index=self.index, ids=ids, routing=self.repo, preference=_copy_for(self.repo), **options
-            )
-            for document in reply["docs"]:
-                if "error" in document:
-                    raise refusal(self.index, 503, document["error"])
-                found.append(document if document["found"] else None)
-        return found
-
-    def id(self, name: object) -> str:
-        return f"{self.repo}/{name}"
-
-    def put(self, name: object, kind: str, source: Json) -> Json:
-        return {"_id": self.id(name), "_source": {"repo": self.repo, "kind": kind, **source}}
-
-    def bulk(self, actions: Iterable[Json], *, refresh: bool = False) -> list[Json]:
-        return bulk(self.client, self.index, actions, routing=self.repo, refresh=refresh)
-
-    def write(self, actions: Iterable[Json], *, refresh: bool = False) -> None:
-        raise_first(self.index, self.bulk(actions, refresh=refresh))
-
-    def delete(self, ids: Iterable[str], *, refresh: bool = False) -> None:
-        self.write(({"_op_type": "delete", "_id": one} for one in ids), refresh=refresh)
-
-    def ids(self, *kinds: str) -> list[str]:
-        """Of up to 100,000 documents."""
-        body = {"query": self.where({"terms": {"kind": kinds}}), "_source": False, "size": 100_000}
-        return [hit["_id"] for hit in hits(self.search(body))]
-
-    def clear(self) -> None:
-        """The repository stays listed until the end, so an interrupted run can be repeated."""
-        while True:
-            self.client.indices.refresh(index=self.index)
-            if not (ids := self.ids("table", "page", "retired", "removed", "pull")):
-                return self.delete([self.id("repo")], refresh=True)
-            self.delete(ids)
+def read_bags(found: Sequence[Json], parts: Sequence[str]) -> tuple[Bags, Floats]:
+    """Returns the rows and inverse norms of hits that carry the doc values of `parts`."""
+    blobs = [b"".join([binary(hit, part) for part in parts]) for hit in found]
+    headers = np.frombuffer(b"".join([blob[: _HEADER.itemsize] for blob in blobs]), _HEADER)
+    entries = np.frombuffer(b"".join([blob[_HEADER.itemsize :] for blob in blobs]), "<i8")
+    offsets = offsets_of(np.array([(len(blob) - _HEADER.itemsize) // 8 for blob in blobs], np.int64))
+    keys, counts = entries & (1 << _COUNT_SHIFT) - 1, entries >> _COUNT_SHIFT
+    if counts.max(initial=0) == _MOST:
+        starts = np.union1d(run_bounds(keys), offsets)
+        keys, counts = keys[starts[:-1]], np.add.reduceat(counts, starts[:-1])
+        offsets = starts.searchsorted(offsets)
+    numbers, times, inverse_norms = (headers[name].copy() for name in ("number", "times", "inverse_norms"))
+    return Bags(numbers, times, offsets, keys, counts), inverse_norms
 
 
-def unless_changed(document: Json | None) -> Json:
-    """The part of a bulk action that makes it fail if anyone has written since `document` was read."""
-    if document is None:
-        return {"_op_type": "create"}
-    return {"if_seq_no": document["_seq_no"], "if_primary_term": document["_primary_term"]}
+def binary(hit: Json, field: str) -> bytes:
+    return a2b_base64(hit["fields"].get(field, ("",))[0] + "==")  # some servers leave the padding off
+
+
+def feature_names(repo: str, keys: Ints) -> list[str]:
+    return [name.decode() for name in _names(repo, keys).view("S10").ravel().tolist()]
+
+
+def _rank_features(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[msgspec.Raw]:
+    """Yields each row's keys beyond TEXT_FIELDS as JSON, each with its tf times the inverse norm."""
+    places = (bags.keys >= _FIRST_FEATURE).nonzero()[0]
+    keys = bags.keys[places]
+    fields = field_of(keys)
+    values = tf(bags.counts[places], fields) * inverse_norms[bags.rows()[places], fields]
+    scaled = (values * 1e5).round().clip(1, 99_999).astype(np.int32)
+    members = np.tile(_MEMBER, (len(keys), 1))
+    members[:, _NAME] = _names(repo, keys)
+    for column in reversed(_DECIMALS):
+        scaled, digit = np.divmod(scaled, 10)
+        members[:, column] = digit + ord("0")
+    text = members.tobytes()
+    for start, end in pairwise((places.searchsorted(bags.offsets) * len(_MEMBER)).tolist()):
+        yield msgspec.Raw(b"{%s}" % text[start:end][:-1])
+
+
+def _names(repo: str, keys: Ints) -> Ints:
+    """Each repository spells a key its own way, so that a search never walks another's postings."""
+    bits = keys ^ xxh3_64_intdigest(repo.encode()) >> 4
+    return np.stack([_LETTERS.take(bits >> shift & 63) for shift in range(0, 60, 6)], axis=1)

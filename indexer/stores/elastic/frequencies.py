@@ -1,157 +1,246 @@
-"""Exact document frequencies for one repository, with no lock between processes.
+"""Gives the exact document frequencies of one repository, with no lock between processes.
 
-The documents are the truth. A saved table is only a head start: it is used when its checksum equals the
-engine's sum of digests, and is otherwise amended by the rows written since. So neither a race nor a
-killed writer can make a count wrong.
+They are an immutable snapshot plus the few documents written since. Such a document carries the snapshot's
+`generation`, and in `counted` the keys that the snapshot has for it. The sum is used only if it agrees with
+the engine's checksum. After a race or a kill it may not, and then the documents are counted afresh.
 """
 
+import time
 from base64 import b64decode
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from threading import RLock
+from itertools import pairwise
+from threading import Lock
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from indexer.analysis.bags import Ints
-from indexer.stores.elastic import rows
-from indexer.stores.elastic.counts import NOTHING, Counts, count, count_keys, total
-from indexer.stores.elastic.documents import PAGE, Documents, Json, hits
-from indexer.stores.elastic.failures import ConflictError
-from indexer.stores.elastic.state import State
-from indexer.stores.elastic.table import OutdatedError, Table, read_head, save, token_of
+from indexer.analysis import tfidf
+from indexer.analysis.bags import Bags, Floats, Ints, run_bounds
+from indexer.stores.elastic.documents import WHOLE_BAG, binary, read_bags
+from indexer.stores.elastic.shard import IS_PULL, Shard, Stats, doc_values, hits
+from indexer.stores.elastic.transport import Json
 
-# Every new process must fetch the rows that the table lacks, and saving rewrites all of the table.
+PAGE_KEYS = 1024
+# Each reader fetches the documents that the snapshot lacks, and saving rewrites all of the snapshot.
 MIN_UNSAVED = 100
+# Stored norms are renewed once this share of a repository has changed since they were computed.
+MAX_LAG = 1 / 16
+_ENTRY = np.dtype([("key", "<i8"), ("value", "<i4")])
 
 
 @dataclass(frozen=True)
-class Tally:
-    table: Table
-    since: Counts = NOTHING
+class Counts:
+    """Says how many of `size` documents hold each of the ascending keys. Their digests sum to `checksum`."""
 
-    @property
-    def size(self) -> int:
-        return self.table.size + self.since.size
-
-    @property
-    def checksum(self) -> int:
-        return self.table.checksum + self.since.checksum
+    keys: Ints
+    values: Ints
+    size: int = 0
+    checksum: int = 0
 
     def get(self, keys: Ints) -> Ints:
-        return self.table.get(keys) + self.since.get(keys)
+        if not len(self.keys):
+            return np.zeros(len(keys), np.int64)
+        places = self.keys.searchsorted(keys)
+        found = self.keys.take(places, mode="clip") == keys
+        return np.where(found, self.values.take(places, mode="clip"), np.int64(0))
 
-    def plus(self, change: Counts) -> "Tally":
-        return Tally(self.table, total([self.since, change]))
-
-    def matches(self, state: State) -> bool:
-        return (self.size, self.checksum) == (state.size, state.checksum)
+    def __neg__(self) -> "Counts":
+        return Counts(self.keys, -self.values, -self.size, -self.checksum)
 
 
-def retire(documents: Documents, number: int, digest: int, keys: Ints) -> Json:
-    """Keeps the keys of a row that is about to be replaced, so that any table can subtract them."""
-    return documents.put(f"retired/{number}/{digest}", "retired", {"blob": keys.astype("<i8").tobytes()})
+NOTHING = Counts(np.empty(0, np.int64), np.empty(0, np.int32))
+
+
+def digests(bags: Bags) -> list[int]:
+    spans = zip(bags.numbers.tolist(), pairwise(bags.offsets.tolist()), strict=True)
+    return [_digest(number, bags.keys[start:end].tobytes()) for number, (start, end) in spans]
+
+
+def _digest(number: int, keys: bytes) -> int:
+    return xxh3_64_intdigest(keys, seed=number) >> 33  # small enough for the engine to sum exactly
+
+
+def count(bags: Bags) -> Counts:
+    return Counts(*np.unique(bags.keys, return_counts=True), len(bags), sum(digests(bags)))
+
+
+def total(parts: Iterable[Counts]) -> Counts:
+    """Adds them up with a few times the answer in memory, however many parts there are."""
+    merged, waiting, length = NOTHING, [], 0
+    for part in parts:
+        waiting.append(part)
+        length += len(part.keys)
+        if length > max(len(merged.keys), 4_000_000):
+            merged, waiting, length = _sum([merged, *waiting]), [], 0
+    return _sum([merged, *waiting])
+
+
+def _sum(parts: Sequence[Counts]) -> Counts:
+    size, checksum = sum(part.size for part in parts), sum(part.checksum for part in parts)
+    filled = [part for part in parts if len(part.keys)] or [NOTHING]
+    if len(filled) == 1:
+        return Counts(filled[0].keys, filled[0].values, size, checksum)
+    keys = np.concatenate([part.keys for part in filled])
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    starts = run_bounds(keys)[:-1]
+    values = np.add.reduceat(np.concatenate([part.values for part in filled])[order], starts, dtype=np.int32)
+    return Counts(keys[starts[values != 0]], values[values != 0], size, checksum)
+
+
+class Snapshot:
+    """Holds the counts of one moment, and fetches their pages as lookups need them."""
+
+    def __init__(self, shard: Shard, generation: int, lag: int, counts: Counts, *, absent: int = 0) -> None:
+        self.generation, self.lag, self.counts = generation, lag, counts
+        self.shard, self._absent, self._read_ahead = shard, np.ones(absent, bool), 256
+        self._fetching = Lock()
+
+    @classmethod
+    def open(cls, shard: Shard) -> "Snapshot":
+        if not (head := shard.get(["snapshot"])[0]):
+            return cls(shard, 0, 0, NOTHING)
+        about = head["_source"]["snapshot"]
+        first_keys = np.frombuffer(b64decode(about["first_keys"]), "<i8")
+        # Until a page arrives its first key fills it, which keeps the whole array in order.
+        keys = first_keys.repeat(PAGE_KEYS)[: about["length"]]
+        counts = Counts(keys, np.zeros(len(keys), np.int32), about["size"], about["checksum"])
+        return cls(shard, head["_source"]["latest_generation"], about["lag"], counts, absent=len(first_keys))
+
+    def fetch(self, keys: Ints | None) -> bool:
+        """Fetches the pages for some keys, or all. Returns False if a page is gone."""
+        if not self._absent.any():
+            return True
+        with self._fetching:
+            wanted = absent = self._absent.nonzero()[0]
+            if keys is not None:
+                wanted = np.intersect1d(absent, self.counts.keys[::PAGE_KEYS].searchsorted(keys, "right") - 1)
+            if len(wanted):  # reading ever further ahead, a process needs only a few requests in all
+                wanted = np.union1d(wanted, absent[: max(self._read_ahead - len(wanted), 0)])
+                self._read_ahead *= 4
+            found = self.shard.get([f"page/{self.generation}/{page}" for page in wanted])
+            for page, document in zip(wanted, found, strict=True):
+                if document is None:
+                    return False
+                entries = np.frombuffer(b64decode(document["_source"]["blob"]), _ENTRY)
+                span = slice(page * PAGE_KEYS, (page + 1) * PAGE_KEYS)
+                self.counts.keys[span], self.counts.values[span] = entries["key"], entries["value"]
+                self._absent[page] = False
+        return True
+
+    def save(self) -> None:
+        """Writes the pages and then the head that names them. Of rival snapshots, the latest wins."""
+        shard, counts, generation = self.shard, self.counts, self.generation
+        entries = np.empty(len(counts.keys), _ENTRY)
+        entries["key"], entries["value"] = counts.keys, counts.values
+        blobs = (entries[start : start + PAGE_KEYS].tobytes() for start in range(0, len(entries), PAGE_KEYS))
+        shard.write(
+            shard.action(f"page/{generation}/{page}", "page", {"generation": generation, "blob": blob})
+            for page, blob in enumerate(blobs)
+        )
+        about: Json = {"size": counts.size, "checksum": counts.checksum, "lag": self.lag}
+        about |= {"length": len(entries), "first_keys": counts.keys[::PAGE_KEYS].tobytes()}
+        head = shard.action("snapshot", "snapshot", {"latest_generation": generation, "snapshot": about})
+        shard.bulk([head | {"version": generation, "version_type": "external"}], refresh=True)
+        shard.delete_where({"term": {"kind": "page"}}, {"range": {"generation": {"lt": generation}}})
 
 
 class Frequencies:
-    def __init__(self, documents: Documents) -> None:
-        self.documents = documents
-        self._tally: Tally | None = None
-        self._lock = RLock()
+    """Adds the changes of `unsaved` recent documents to a snapshot."""
 
-    def at(self, state: State, expected: Tally | None = None) -> Tally:
-        """As of `state`, or a little later."""
-        with self._lock:
-            if expected and expected.matches(state):
-                self._tally = expected
-            if not (self._tally and self._tally.matches(state)):
-                self._tally = self._catch_up(state)
-            return self._tally
+    def __init__(self, snapshot: Snapshot, recent: Counts, unsaved: int, *, due: bool = False) -> None:
+        self.shard, self.generation, self.lag = snapshot.shard, snapshot.generation, snapshot.lag + unsaved
+        self.size = snapshot.counts.size + recent.size
+        self.checksum = snapshot.counts.checksum + recent.checksum
+        self.stale_norms = self.lag > self.size * MAX_LAG
+        self.snapshot_due = due or unsaved > max(MIN_UNSAVED, self.size // 200)
+        self.snapshot, self._recent, self._unsaved = snapshot, recent, unsaved
+        self.successor: Frequencies | None = None  # answers in its place once the snapshot is gone
 
-    def get(self, tally: Tally, keys: Ints) -> Ints:
-        try:
-            return tally.get(keys)
-        except OutdatedError:
-            return self.get(self._replace(tally.table), keys)
+    def get(self, keys: Ints) -> Ints:
+        if self.successor or not self.snapshot.fetch(keys):
+            return self._succeed().get(keys)
+        return self.snapshot.counts.get(keys) + self._recent.get(keys)
 
-    def save_if_due(self, tally: Tally, state: State) -> None:
-        if abs(state.clock - tally.table.clock) <= max(MIN_UNSAVED, state.size // 200):
-            return None
-        if token_of(read_head(self.documents)) == tally.table.token:
-            try:
-                counts = total([tally.table.whole(), tally.since])
-            except OutdatedError:
-                return self.save_if_due(self._replace(tally.table), state)
-            garbage = [
-                one for one in self.documents.ids("page", "retired") if not _is_counted(one, counts)
-            ]  # listed first, to spare what is written for a later table
-            with suppress(ConflictError):
-                save(self.documents, counts, state.clock, tally.table)
-                self.documents.delete(garbage)
-        with self._lock:
-            self._tally = None
-        return None
+    def whole(self) -> Counts:
+        if self.successor or not self.snapshot.fetch(None):
+            return self._succeed().whole()
+        return total([self.snapshot.counts, self._recent])
 
-    def _replace(self, broken: Table) -> Tally:
-        with self._lock:
-            if self._tally is None or self._tally.table is broken:
-                self._tally = self._catch_up(None, broken.token)
-            return self._tally
+    def inverse_norms(self, bags: Bags) -> Floats:
+        keys, places = np.unique(bags.keys, return_inverse=True)
+        size = max(self.size, 1)
+        return tfidf.inverse_norms(bags, self.get(keys).clip(1, size)[places], size)
 
-    def _catch_up(self, state: State | None, broken: str | None = None) -> Tally:
-        head = read_head(self.documents)
-        if token_of(head) != broken:
-            known = self._tally
-            tally = (
-                known if known and known.table.token == token_of(head) else Tally(Table(self.documents, head))
-            )
-            if state and tally.matches(state):
-                return tally
-            try:
-                return self._amended(tally)
-            except OutdatedError:
-                return self._catch_up(state, token_of(head))
-        pages = self.documents.pull_pages(**rows.asking_for(rows.WHOLE_BAG))
-        recount = total(count(rows.decode(page, rows.WHOLE_BAG)[0]) for page in pages)
-        return Tally(Table(self.documents, head, blank=True), recount)
+    def plus(self, change: Counts, documents: int) -> "Frequencies":
+        recent, unsaved = total([self._recent, change]), self._unsaved + documents
+        return Frequencies(self.snapshot, recent, unsaved, due=self.snapshot_due)
 
-    def _amended(self, tally: Tally) -> Tally:
-        """Look further and further back, until the latest writes explain the engine's checksum."""
-        for reach in (16, 500, 10_000):
-            checksum, numbers, digests = self._latest(reach)
-            counted = tally.get(-numbers)
-            if tally.checksum + int((digests - counted).sum()) == checksum:
-                changed = digests != counted
-                return tally.plus(total(self._changes(numbers[changed], counted[changed])))
-        raise OutdatedError
+    def match(self, stats: Stats) -> bool:
+        ours = (self.generation, self.size, self.checksum)
+        return ours == (stats.generation, stats.size, stats.checksum) and not self.successor
 
-    def _latest(self, reach: int) -> tuple[int, Ints, Ints]:
-        reply = self.documents.search(
-            {
-                "query": self.documents.where({"terms": {"kind": ["pull", "removed"]}}),
-                "sort": {"changed_at": "desc"},
-                "size": reach,
-                "aggs": {"checksum": {"sum": {"field": "digest"}}},
-                **rows.asking_for(["number", "digest"]),
-            }
-        )
-        pairs = [hit["fields"]["number"] + hit["fields"].get("digest", [0]) for hit in hits(reply)]
-        numbers, digests = np.array(pairs, np.int64).reshape(-1, 2).T
-        return int(reply["aggregations"]["checksum"]["value"]), numbers, digests
-
-    def _changes(self, numbers: Ints, counted: Ints) -> Iterator[Counts]:
-        for start in range(0, len(numbers), PAGE):
-            some, digests = numbers[start : start + PAGE], counted[start : start + PAGE]
-            yield count(rows.fetch(self.documents, some.tolist())[0])
-            some, digests = some[digests > 0], digests[digests > 0]
-            retired = self.documents.get([f"retired/{n}/{d}" for n, d in zip(some, digests, strict=True)])
-            if not all(retired):
-                raise OutdatedError
-            keys = b"".join(b64decode(one["_source"]["blob"]) for one in retired if one)
-            yield -count_keys(some, digests, np.frombuffer(keys, "<i8"))
+    def _succeed(self) -> "Frequencies":
+        if not self.successor:
+            latest = Snapshot.open(self.shard)
+            self.successor = _load(latest, damaged=latest.generation == self.generation)
+        return self.successor
 
 
-def _is_counted(document_id: str, counts: Counts) -> bool:
-    """A writer retires a row before it replaces it, so a table may still count a retired one."""
-    kind, number, digest = document_id.split("/")[2:]
-    return kind == "retired" and counts.get(np.array([-int(number)]))[0] == int(digest)
+def _load(snapshot: Snapshot, *, damaged: bool = False) -> Frequencies:
+    """Reads the recent documents and the checksum in one search, so that they describe one moment."""
+    shard, recent_pulls = snapshot.shard, [IS_PULL, {"term": {"generation": snapshot.generation}}]
+    reply = shard.search(
+        {
+            "query": shard.where(),
+            "aggs": {"digest": {"stats": {"field": "digest"}}},
+            "post_filter": {"bool": {"filter": recent_pulls}},
+            "size": 10_000,
+            **doc_values([*WHOLE_BAG, "number", "counted"]),
+        }
+    )
+    found, engine = hits(reply), reply["aggregations"]["digest"]
+    old = {hit["fields"]["number"][0]: binary(hit, "counted") for hit in found if "counted" in hit["fields"]}
+    keys, holders = np.unique(np.frombuffer(b"".join(old.values()), "<i8"), return_counts=True)
+    replaced = Counts(keys, holders, len(old), sum(map(_digest, old, old.values())))
+    recent = total([count(read_bags(found, WHOLE_BAG)[0]), -replaced])
+    frequencies = Frequencies(snapshot, recent, len(found))
+    if not damaged and (frequencies.size, frequencies.checksum) == (engine["count"], engine["sum"]):
+        return frequencies
+    counts = total(count(read_bags(page, WHOLE_BAG)[0]) for page in shard.pull_pages(**doc_values(WHOLE_BAG)))
+    lag = snapshot.lag + max(len(found), abs(counts.size - snapshot.counts.size))
+    return Frequencies(Snapshot(shard, snapshot.generation, lag, counts), NOTHING, 0, due=True)
+
+
+class FrequencyCache:
+    """Keeps a repository's frequencies until the engine's statistics change."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.latest = Frequencies(Snapshot(shard, 0, 0, NOTHING), NOTHING, 0)
+        self._loading = Lock()
+
+    def at(self, stats: Stats, expected: Frequencies | None = None) -> Frequencies:
+        """Returns them as of `stats`, or a little later. A writer says what it expects them to be."""
+        with self._loading:
+            known = self.latest.successor or self.latest
+            if expected and expected.match(stats):
+                known = expected
+            elif not known.match(stats):
+                reusable = known.generation == stats.generation and not known.snapshot_due
+                known = _load(known.snapshot if reusable else Snapshot.open(self.shard))
+            self.latest = known
+            return known
+
+    def save(self, *, renewed: int) -> None:
+        """Saves a snapshot. `renewed` is how much of the lag the stored norms have just made up."""
+        while True:
+            now = self.latest
+            generation = max(time.time_ns() // 1000, now.generation + 1)
+            snapshot = Snapshot(self.shard, generation, max(now.lag - renewed, 0), now.whole())
+            snapshot.save()
+            # A write that finished meanwhile is stamped for the last snapshot, and would force recounts.
+            if not self.at(self.shard.stats(), Frequencies(snapshot, NOTHING, 0)).snapshot_due:
+                return
+            renewed = 0

@@ -7,7 +7,8 @@ import msgspec
 from elasticsearch import Elasticsearch
 from xxhash import xxh32_intdigest
 
-from indexer.stores.elastic.documents import Json, bulk, pages, raise_first
+from indexer.stores.elastic.shard import bulk, pages, raise_first
+from indexer.stores.elastic.transport import Json
 from indexer.stores.marks import MARK_PREFIX, read_marks
 from indexer.stores.protocol import Marks
 

@@ -1,34 +1,29 @@
-"""The Store protocol over a cluster."""
+"""Implements the Store protocol over a cluster."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from os import PathLike
 from threading import Lock
-from typing import TypeVar
-
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from indexer.errors import StoreError, UnknownRepositoryError
-from indexer.model import MAX_NUMBER, Changes, PullRequest, Status
-from indexer.stores.elastic import layout, records
-from indexer.stores.elastic.client import connect
-from indexer.stores.elastic.failures import BlockedError, IndexGoneError
-from indexer.stores.elastic.frequencies import Frequencies
-from indexer.stores.elastic.history import ElasticHistory
-from indexer.stores.elastic.layout import Generation
+from indexer.model import Changes, PullRequest, Status
+from indexer.stores.elastic import indices
+from indexer.stores.elastic.connection import read_settings
+from indexer.stores.elastic.frequencies import FrequencyCache
+from indexer.stores.elastic.indices import PullIndex
 from indexer.stores.elastic.notes import Notes
-from indexer.stores.elastic.planning import adding, removing
-from indexer.stores.elastic.rebuilding import rebuild
-from indexer.stores.elastic.settings import read_settings
-from indexer.stores.elastic.spool import spooled
-from indexer.stores.elastic.state import State, read_state
-from indexer.stores.elastic.writing import Writer
-
-T = TypeVar("T")
+from indexer.stores.elastic.reindex import LocalCopy, rebuild
+from indexer.stores.elastic.searcher import Searcher
+from indexer.stores.elastic.shard import Stats
+from indexer.stores.elastic.transport import IndexGoneError, T, connect
+from indexer.stores.elastic.writing import Writer, spooled
+from indexer.stores.protocol import History
 
 CACHED_REPOSITORIES = 64
+_OLDER = "An older prdup wrote %s, so searches are slower until `prdup index` upgrades it."
 
 
 class ElasticStore:
@@ -59,56 +54,56 @@ class ElasticStore:
             replicas=replicas,
         )
         self._client = connect(self._settings)
-        self._notes = Notes(self._client, layout.notes_alias(self._settings))
-        self._generation: Generation | None = None
-        self._has_served = False
-        self._attaching = Lock()
-        self._frequencies = lru_cache(CACHED_REPOSITORIES)(Frequencies)
+        self._notes = Notes(self._client, indices.notes_alias(self._settings.index))
+        self._index: PullIndex | None = None
+        self._upgrading = Lock()
+        self._frequencies = lru_cache(CACHED_REPOSITORIES)(FrequencyCache)
+        self._local_copy = LocalCopy()
+        self._warn_once = lru_cache(logging.getLogger(__name__).warning)
 
     def __repr__(self) -> str:
         return f"ElasticStore({str(self._settings)!r})"
 
     def repositories(self) -> list[str]:
-        return self._attached(lambda generation: list(generation.repositories()) if generation else [])
+        return self._on_index(lambda index: list(index.repositories()) if index else [])
 
     def status(self, repo: str) -> Status:
-        frequencies, state = self._known(repo)
+        index, stats = self._known(repo)
         counts = {name: {"filter": {"term": {name: True}}} for name in ("open", "has_diff")}
-        documents = frequencies.documents
-        found = documents.search({"size": 0, "query": documents.where(), "aggs": counts})["aggregations"]
+        found = index.shard(repo).aggregate(counts)
         return Status(
             repo=repo,
-            pulls=state.size,
+            pulls=stats.size,
             open=found["open"]["doc_count"],
             diffs=found["has_diff"]["doc_count"],
-            indexed_at=datetime.fromtimestamp(state.indexed_at or 0, UTC),
+            indexed_at=datetime.fromtimestamp(stats.indexed_at or 0, UTC),
         )
 
-    def history(self, repo: str) -> ElasticHistory:
-        frequencies, state = self._known(repo)
-        return ElasticHistory(frequencies, state, self._notes.marks(repo, state.marks))
+    def history(self, repo: str) -> History:
+        index, stats = self._known(repo)
+        marks = self._notes.marks(repo, stats.marks)
+        if index.version != indices.VERSION:
+            return self._local_copy.history(index.shard(repo), marks)
+        return Searcher(self._frequencies(index.shard(repo)).at(stats), marks)
 
     def records(self, repo: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[PullRequest]:
-        return records.every(self._known(repo)[0].documents, diffs=diffs, only_open=only_open)
+        return self._known(repo)[0].shard(repo).records(diffs=diffs, only_open=only_open)
 
     def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
-        self._attached(lambda generation: None)  # a wrong address or password shows before the input is read
+        self._on_index(lambda index: None)  # a wrong address or password shows before the input is read
         with spooled(pulls) as spool:
-            outcomes = self._write(repo, lambda writer: writer.run(spool.numbers(), adding(spool.versions)))
+            changes = self._on_index(lambda index: self._writer(repo).add(spool))
             self._notes.write(repo, spool.marks)
-        return Changes(outcomes["added"], outcomes["updated"], outcomes["unchanged"])
+        return changes
 
     def remove(self, repo: str, numbers: Sequence[int]) -> int:
         indexed_at = self._known(repo)[1].indexed_at
-        wanted = sorted({int(number) for number in numbers if 0 < number <= MAX_NUMBER})
-        return self._write(repo, lambda writer: writer.run(wanted, removing, indexed_at=indexed_at))[
-            "removed"
-        ]
+        return self._on_index(lambda index: self._writer(repo, indexed_at).remove(numbers))
 
     def drop(self, repo: str) -> None:
-        documents = self._known(repo)[0].documents
+        shard = self._known(repo)[0].shard(repo)
         self._notes.write(repo, dict.fromkeys(self.notes(repo, "")))
-        documents.clear()
+        shard.clear()
         self._frequencies.cache_clear()
 
     def notes(self, scope: str, prefix: str) -> dict[str, str]:
@@ -117,60 +112,42 @@ class ElasticStore:
         return {}
 
     def set_note(self, scope: str, name: str, value: str | None) -> None:
-        self._attached(lambda generation: self._notes.write(scope, {name: value}), create=True)
+        self._on_index(lambda index: index or indices.ensure(self._client, self._settings))
+        self._notes.write(scope, {name: value})
 
     def close(self) -> None:
         self._frequencies.cache_clear()
+        self._local_copy.close()
         self._client.close()
 
-    def _known(self, repo: str) -> tuple[Frequencies, State]:
-        def read(generation: Generation | None) -> tuple[Frequencies, State]:
-            if generation:
-                documents = generation.documents(repo)
-                if (state := read_state(documents, self._notes.index)).indexed_at is not None:
-                    return self._frequencies(documents), state
+    def _known(self, repo: str) -> tuple[PullIndex, Stats]:
+        index, stats = self._on_index(lambda index: (index, index and index.shard(repo).stats()))
+        if not (index and stats and stats.indexed_at is not None):
             raise UnknownRepositoryError(repo)
+        if index.is_older:
+            self._warn_once(_OLDER, str(self._settings))
+        return index, stats
 
-        return self._attached(read)
+    def _writer(self, repo: str, indexed_at: float | None = None) -> Writer:
+        """Creates or upgrades the index first, if need be."""
+        with self._upgrading:
+            index = self._index or indices.ensure(self._client, self._settings)
+            while index.is_older:
+                with suppress(IndexGoneError):  # another process has finished first
+                    rebuild(index, self._settings)
+                index = indices.ensure(self._client, self._settings)
+            self._index = index
+        if index.version != indices.VERSION:
+            raise StoreError(
+                f"Another build of prdup, with other analysis at the same revision, wrote {self._settings}. "
+                "This one can only read it. Index with that build or a later release."
+            )
+        return Writer(self._frequencies(index.shard(repo)), indexed_at)
 
-    def _write(self, repo: str, work: Callable[[Writer], T]) -> T:
-        def attempt(generation: Generation | None) -> T:
-            assert generation
-            return work(Writer(self._frequencies(generation.documents(repo)), self._notes.index))
-
-        return _while_blocked(lambda: self._attached(attempt, create=True))
-
-    def _attached(self, work: Callable[[Generation | None], T], *, create: bool = False) -> T:
-        """Do `work` on the current index, looking it up again if it has been replaced."""
-        try:
-            return work(self._generation or self._attach(create))
-        except IndexGoneError:
-            self._generation = None
-            return work(self._attach(create))
-
-    def _attach(self, create: bool) -> Generation | None:
-        with self._attaching:
-            found = layout.current(self._client, self._settings)
-            if found is None and create:
-                layout.create(self._client, self._settings)
-                found = layout.current(self._client, self._settings)
-            # Having served, this process is the older one; rebuilding now would undo the newer one's work.
-            if found and found.version != layout.VERSION and not self._has_served:
-                with suppress(IndexGoneError):
-                    rebuild(found, layout.VERSION, self._settings)
-                found = layout.current(self._client, self._settings)
-            if found and found.version != layout.VERSION:
-                raise StoreError(
-                    f"Another version of prdup has rebuilt {self._settings}. Upgrade this one and restart it."
-                )
-            self._generation = found
-            self._has_served |= found is not None
-            return found
-
-
-_while_blocked = Retrying(
-    retry=retry_if_exception_type(BlockedError),
-    stop=stop_after_delay(30),
-    wait=wait_exponential(multiplier=0.1, max=2),
-    reraise=True,
-)
+    def _on_index(self, work: Callable[[PullIndex | None], T]) -> T:
+        """Does `work` on the current index, and looks that up again if a rebuild has replaced it."""
+        if self._index:
+            with suppress(IndexGoneError):
+                return work(self._index)
+        self._index = index = indices.current(self._client, self._settings)
+        return work(index)

@@ -1,144 +1,233 @@
-"""Carries out edits. Each document is written only if nobody has changed it since it was read."""
+"""Adds and removes documents. Each is written only if nobody has changed it since it was read."""
 
 import os
 import pickle
+import sqlite3
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from indexer.analysis.tfidf import inverse_norms
+from indexer.analysis.bags import Bags, count_terms, join
+from indexer.analysis.batches import count_batches
 from indexer.errors import StoreError
-from indexer.stores.elastic import rows
-from indexer.stores.elastic.counts import Counts, total
-from indexer.stores.elastic.documents import Json
-from indexer.stores.elastic.failures import BlockedError, IndexGoneError, describe, refusal
-from indexer.stores.elastic.frequencies import Frequencies, Tally
-from indexer.stores.elastic.planning import Batch, Edit, Planner, renewing
-from indexer.stores.elastic.state import State, read_state
+from indexer.model import Changes, PullRequest
+from indexer.stores.elastic.documents import WHOLE_BAG, read_bags, read_record, record_fields, term_fields
+from indexer.stores.elastic.frequencies import Counts, Frequencies, FrequencyCache, count, digests, total
+from indexer.stores.elastic.transport import Json, TransientError, describe, until_deadline
+from indexer.stores.marks import detach_marks
+from indexer.stores.records import update
 
-MAX_ROUNDS = 50
+BATCH = 500
 IN_FLIGHT = 2
+
+_decode = msgspec.json.Decoder(PullRequest).decode
+
+
+class Spool:
+    """Holds an input on disk, so that nothing is sent until all of it has been read without error."""
+
+    def __init__(self, database: sqlite3.Connection, pulls: Iterable[PullRequest]) -> None:
+        self.marks: dict[str, str] = {}
+        self._database = database
+        database.execute("CREATE TABLE pulls (number INTEGER, record BLOB)")
+        database.executemany("INSERT INTO pulls VALUES (?, ?)", map(self._row, pulls))
+        database.execute("CREATE INDEX by_number ON pulls (number)")
+
+    def numbers(self) -> list[int]:
+        return [n for (n,) in self._database.execute("SELECT DISTINCT number FROM pulls ORDER BY number")]
+
+    def versions(self, number: int) -> list[PullRequest]:
+        """Returns the records of one number in the order that they arrived."""
+        found = self._database.execute("SELECT record FROM pulls WHERE number = ? ORDER BY rowid", [number])
+        return [_decode(record) for (record,) in found]
+
+    def _row(self, pull: PullRequest) -> tuple[int, bytes]:
+        pull, marks = detach_marks(pull)
+        self.marks |= marks
+        return pull.number, msgspec.json.encode(pull)
+
+
+@contextmanager
+def spooled(pulls: Iterable[PullRequest]) -> Iterator[Spool]:
+    try:
+        with closing(sqlite3.connect("")) as database:  # a temporary file that even a kill does not leave
+            yield Spool(database, pulls)
+    except sqlite3.Error as error:
+        raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
+
+
+class _Write(NamedTuple):
+    outcomes: list[str]  # the fields of `Changes` that count it
+    guard: Json  # the part of the action that fails it if another writer came between
+    source: Json  # all but what depends on frequencies
 
 
 class Writer:
-    """One `add` or `remove`."""
+    """Carries out one `add` or `remove`. When that returns, every search sees it."""
 
-    def __init__(self, frequencies: Frequencies, notes_index: str) -> None:
-        self._frequencies, self._documents, self._notes_index = (
-            frequencies,
-            frequencies.documents,
-            notes_index,
-        )
+    def __init__(self, cache: FrequencyCache, indexed_at: float | None = None) -> None:
+        self._cache, self._shard, self._indexed_at = cache, cache.shard, indexed_at
+        self._name = os.urandom(8).hex()
         self._outcomes: Counter[str] = Counter()
         self._rejected: list[str] = []
-        self._overloaded = False
-        self._name = os.urandom(8).hex()
-        self._expected: Tally | None = None
+        self._normed: set[int] = set()  # the numbers whose norms fit the frequencies in the cache
 
-    def run(self, numbers: Sequence[int], edit: Edit, *, indexed_at: float | None = None) -> Counter[str]:
-        """Counts the outcomes. When it returns, every search sees the edits."""
-        state = self._state()
-        marker = {"indexed_at": int(indexed_at or time.time())}
-        state = self._apply(numbers, edit, state, marker)
-        self._frequencies.save_if_due(self._frequencies.at(state, self._expected), state)
-        if state.stale and not self._rejected:
-            self._apply(self._stale_numbers(state), renewing, state, marker)
+    def add(self, spool: Spool) -> Changes:
+        stats, numbers = self._shard.stats(), spool.numbers()
+        if stats.indexed_at is None:
+            self._publish()  # so that a killed first load is listed, and can be removed
+        self._cache.at(stats)
+
+        def write_the_rest() -> None:
+            numbers[:] = self._write(numbers, spool.versions)
+            if numbers:
+                raise TransientError(f"Other writers keep changing {self._shard.repo}#{numbers[0]}.")
+
+        until_deadline(write_the_rest)
+        self._maintain()
         if self._rejected:
-            rest = "stayed overloaded, so indexing stopped" if self._overloaded else "took the rest"
-            summary = (
-                f"The cluster rejected {len(self._rejected):,} writes to {self._documents.repo} and {rest}:"
-            )
-            raise StoreError("\n".join([summary, *self._rejected]))
-        return self._outcomes
+            summary = f"The cluster rejected {len(self._rejected):,} writes to {self._shard.repo}"
+            raise StoreError("\n".join([f"{summary} and took the rest:", *self._rejected]))
+        return Changes(**self._outcomes)
 
-    def _apply(self, numbers: Sequence[int], edit: Edit, state: State, marker: Json) -> State:
-        for attempt in range(MAX_ROUNDS):
-            planner = Planner(self._documents, edit, assume_new=not (attempt or state.clock))
-            try:
-                numbers = self._round(planner, numbers, state)
-            except OSError as error:
-                raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
-            # This last write is what makes the others visible, on every copy of the shard.
-            self._documents.write([self._documents.put("repo", "repo", marker)], refresh=True)
-            state = self._state()
-            if not numbers or self._overloaded:
-                return state
-        raise StoreError(f"Other writers keep changing {self._documents.repo}#{numbers[0]}. Try again.")
+    def remove(self, numbers: Sequence[int]) -> int:
+        self._publish()
+        before = self._cache.at(self._shard.stats())
+        bags, _ = read_bags(self._shard.rows(numbers), WHOLE_BAG)
+        self._shard.delete(bags.numbers.tolist())
+        self._cache.at(self._shard.stats(), before.plus(-count(bags), len(bags)))
+        self._maintain(save=bool(len(bags)))  # a deleted document cannot correct the snapshot
+        return len(bags)
 
-    def _round(self, planner: Planner, numbers: Sequence[int], state: State) -> list[int]:
-        """Returns the numbers that another writer changed meanwhile."""
-        base = self._frequencies.at(state, self._expected)
-        with TemporaryFile() as file:
+    def _maintain(self, *, save: bool = False) -> None:
+        """Saves a snapshot and renews the stored norms, if either is due."""
+        now = self._cache.latest
+        lag = now.lag if now.stale_norms else 0
+        others = sorted(self._shard.versions().keys() - self._normed) if lag else []
+        if others:
+            if save or now.snapshot_due:  # so that readers are quick while the norms are rewritten
+                self._cache.save(renewed=0)
+            self._write(others, lambda number: [])
+        if save or now.snapshot_due or lag:
+            self._cache.save(renewed=lag)
 
-            def spill() -> Iterator[Counts]:
-                for batch, change in planner.plan(numbers):
-                    pickle.dump(batch, file)
-                    yield change
+    def _write(self, numbers: Sequence[int], versions: Callable[[int], list[PullRequest]]) -> list[int]:
+        """Returns the numbers that another writer changed meanwhile. No versions means new norms alone."""
+        before, lengths, changed = self._cache.latest, [], set[int]()
+        # Norms depend on the whole write, so its batches wait on disk until all have been counted.
+        try:
+            with TemporaryFile() as file:
 
-            change = total(spill())
-            self._outcomes += planner.outcomes
-            self._expected, end = base.plus(change), file.tell()
-            file.seek(0)
-            batches = iter(lambda: pickle.load(file) if file.tell() < end else None, None)
-            clock = state.clock + planner.ticks
-            return self._send((batch, self._actions(batch, base, change, clock)) for batch in batches)
+                def changes() -> Iterator[Counts]:
+                    for writes, bags, stored in self._plan(numbers, versions, before):
+                        yield _stamp(writes, bags, stored, before.generation, changed)
+                        pickle.dump((writes, bags), file)
+                        lengths.append(len(writes))
 
-    def _actions(self, batch: Batch, base: Tally, change: Counts, clock: int) -> list[Json]:
-        keys, places = np.unique(batch.bags.keys, return_inverse=True)
-        size = max(base.size + change.size, 1)
-        frequencies = (self._frequencies.get(base, keys) + change.get(keys)).clip(1, size)
-        norms = inverse_norms(batch.bags, frequencies[places], size)
-        derived = rows.encode(self._documents.repo, batch.bags, norms)
-        put, stamp = self._documents.put, {"writer": self._name}
-        return [
-            *batch.retired,
-            *(put(step.number, "removed", step.source | stamp) | step.guard for step in batch.removed),
-            *(
-                put(step.number, "pull", step.source | row | stamp | {"normed_at": clock}) | step.guard
-                for step, row in zip(batch.kept, derived, strict=True)
-            ),
-        ]
+                after = before.plus(total(changes()), len(changed))
+                file.seek(0)
+                conflicts = self._send((pickle.load(file) for _ in lengths), after)
+        except OSError as error:
+            raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
+        self._publish()
+        self._normed = changed if self._cache.at(self._shard.stats(), after) is after else set()
+        return conflicts
 
-    def _send(self, work: Iterable[tuple[Batch, list[Json]]]) -> list[int]:
-        """The next batch is encoded while the server indexes the last ones."""
-        lost: list[int] = []
-        sent: deque[tuple[Batch, Future[list[Json]]]] = deque()
+    def _plan(
+        self, numbers: Sequence[int], versions: Callable[[int], list[PullRequest]], before: Frequencies
+    ) -> Iterator[tuple[list[_Write], Bags, list[Json]]]:
+        """Yields batches of writes, each with its term counts and the sources that it replaces."""
+        waiting: deque[tuple[list[_Write], list[Json]]] = deque()
+
+        def combined() -> Iterator[list[PullRequest]]:
+            for start in range(0, len(numbers), BATCH):
+                some, pulls, writes, sources = numbers[start : start + BATCH], [], [], []
+                # In an empty repository, a conflict will tell of any document that is there after all.
+                found = self._shard.get(some) if before.size else [None] * len(some)
+                for number, document in zip(some, found, strict=True):
+                    pull, outcomes = read_record(document["_source"]) if document else None, []
+                    for arriving in versions(number):
+                        pull, outcome = update(pull, arriving)
+                        outcomes.append(outcome)
+                    if pull is None or set(outcomes) == {"unchanged"}:
+                        self._outcomes.update(outcomes)
+                        continue
+                    pulls.append(pull)
+                    source = record_fields(pull) | {"number": number, "writer": self._name}
+                    writes.append(_Write(outcomes, _guard(document), source))
+                    sources.append(document["_source"] if document else {})
+                if pulls:
+                    waiting.append((writes, sources))
+                    yield pulls
+
+        for bags in count_batches(combined()):
+            writes, sources = waiting.popleft()
+            yield writes, bags, sources
+
+    def _send(self, batches: Iterable[tuple[list[_Write], Bags]], frequencies: Frequencies) -> list[int]:
+        """Encodes the next batch while the server indexes the last ones. Returns the conflicts."""
+        conflicts: list[int] = []
+        sent: deque[tuple[list[_Write], Future[list[Json]]]] = deque()
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
-            for batch, actions in work:
+            for writes, bags in batches:
+                rows = term_fields(self._shard.repo, bags, frequencies.inverse_norms(bags))
+                actions = [
+                    self._shard.action(write.source["number"], "pull", write.source | row) | write.guard
+                    for write, row in zip(writes, rows, strict=True)
+                ]
                 if len(sent) == IN_FLIGHT:
-                    lost += self._settle(*sent.popleft())
-                if self._overloaded:
-                    break
-                sent.append((batch, pool.submit(self._documents.bulk, actions)))
-            return lost + [number for waiting in sent for number in self._settle(*waiting)]
+                    conflicts += self._settle(*sent.popleft())
+                sent.append((writes, pool.submit(self._shard.bulk, actions)))
+            return conflicts + [number for waiting in sent for number in self._settle(*waiting)]
 
-    def _settle(self, batch: Batch, reply: Future[list[Json]]) -> list[int]:
-        failed = {item["_id"].removeprefix(self._documents.id("")): item for item in reply.result()}
-        clashes = [name for name, item in failed.items() if item["status"] == 409]
-        for name, found in zip(clashes, self._documents.get(clashes, source_includes="writer"), strict=True):
+    def _settle(self, writes: list[_Write], reply: Future[list[Json]]) -> list[int]:
+        failed = {int(item["_id"].rpartition("/")[2]): item for item in reply.result()}
+        invalid = [(number, item["error"]) for number, item in failed.items() if item["status"] == 400]
+        self._rejected += [f"  #{number}: 400 {describe(error)}" for number, error in invalid]
+        clashes = [number for number, item in failed.items() if item["status"] == 409]
+        for number, found in zip(clashes, self._shard.get(clashes, source_includes="writer"), strict=True):
             # A request that was sent again, after its node died, conflicts with itself.
             if found and found["_source"]["writer"] == self._name:
-                del failed[name]
-        for name, item in failed.items():
-            error = refusal(self._documents.index, item["status"], item["error"])
-            if isinstance(error, BlockedError | IndexGoneError) or item["status"] == 503:
-                raise error
-            self._overloaded |= item["status"] == 429
-            if item["status"] != 409:
-                self._rejected.append(f"  #{name}: {item['status']} {describe(item['error'])}")
-        for step in batch.kept + batch.removed:
-            if str(step.number) not in failed:
-                self._outcomes.update(step.outcomes)
-        return [int(name) for name in clashes if name in failed]
+                del failed[number]
+        for write in writes:
+            if write.source["number"] not in failed:
+                self._outcomes.update(write.outcomes)
+        return [number for number in clashes if number in failed]
 
-    def _stale_numbers(self, state: State) -> list[int]:
-        stale = {"bool": {"must_not": {"term": {"normed_at": state.clock}}}}
-        pages = self._documents.pull_pages(stale, stored_fields="_none_", size=10_000)
-        return [hit["sort"][0] for page in pages for hit in page]
+    def _publish(self) -> None:
+        """Lists the repository, and makes the writes so far visible on every copy of the shard."""
+        listing = {"indexed_at": int(self._indexed_at or time.time())}
+        self._shard.write([self._shard.action("repo", "repo", listing)], refresh=True)
 
-    def _state(self) -> State:
-        return read_state(self._documents, self._notes_index)
+
+def _guard(document: Json | None) -> Json:
+    if document is None:
+        return {"_op_type": "create"}
+    return {"if_seq_no": document["_seq_no"], "if_primary_term": document["_primary_term"]}
+
+
+def _stamp(
+    writes: list[_Write], bags: Bags, stored: list[Json], generation: int, changed: set[int]
+) -> Counts:
+    """Makes each document say how it differs from the snapshot. Returns the change in frequencies."""
+    rows, replaced = [], []
+    for row, (write, old, digest) in enumerate(zip(writes, stored, digests(bags), strict=True)):
+        write.source.update(digest=digest, generation=old.get("generation"))
+        if recent := old.get("generation", -1) >= generation:
+            write.source["counted"] = old.get("counted")
+        if digest != old.get("digest"):
+            rows.append(row)
+            changed.add(write.source["number"])
+            if old:
+                replaced.append(bag := count_terms([read_record(old)]))
+            if not recent:
+                write.source.update(generation=generation, counted=bag.keys.tobytes() if old else None)
+    new = bags if len(rows) == len(bags) else bags.take(np.array(rows, int))
+    return total([count(new), -count(join(replaced))]) if replaced else count(new)

@@ -1,4 +1,4 @@
-"""The indexes of a store named NAME.
+"""Creates and finds the indices of a store named NAME.
 
 NAME               alias of the current NAME.pulls-*
 NAME.pulls-ID      the pull requests of every repository
@@ -17,15 +17,16 @@ from indexer.analysis.bags import FINGERPRINT
 from indexer.analysis.definition import index_definitions
 from indexer.analysis.fields import REVISION
 from indexer.errors import StoreError
-from indexer.stores.elastic.client import impatient
-from indexer.stores.elastic.documents import Documents, Json, pages
-from indexer.stores.elastic.failures import ConflictError, IndexGoneError
-from indexer.stores.elastic.settings import Settings
+from indexer.stores.elastic import transport
+from indexer.stores.elastic.connection import Settings
+from indexer.stores.elastic.shard import Shard, pages
+from indexer.stores.elastic.transport import IndexExistsError, IndexGoneError, Json
 
+# Raise it when the documents or their mapping change: a fingerprint cannot tell which side is newer.
 FORMAT = 1
 
 DEFINITIONS = index_definitions()
-# Kept in the index's `_meta`. An index that says anything else is rebuilt from its records.
+# Kept in the index's `_meta`. A write rebuilds an index of a lower format or revision from its records.
 VERSION: Json = {
     "format": FORMAT,
     "revision": REVISION,
@@ -35,8 +36,8 @@ _SIZING = ("number_of_shards", "number_of_replicas", "auto_expand_replicas")
 
 
 @dataclass(frozen=True)
-class Generation:
-    """One index of pull requests."""
+class PullIndex:
+    """This is one physical index of pull requests, with the version that wrote it."""
 
     client: Elasticsearch
     index: str
@@ -47,11 +48,15 @@ class Generation:
     def alias(self) -> str:
         return self.index.replace(".pulls-", ".v-")
 
-    def documents(self, repo: str) -> Documents:
-        return Documents(self.client, self.alias, repo)
+    @property
+    def is_older(self) -> bool:
+        return any(self.version[part] < VERSION[part] for part in ("format", "revision"))
+
+    def shard(self, repo: str) -> Shard:
+        return Shard(self.client, self.alias, notes_alias(self.index.partition(".")[0]), repo)
 
     def repositories(self) -> dict[str, int]:
-        """Each one, and when it was last indexed."""
+        """Maps each repository to when it was last indexed."""
         found = pages(self.client, self.alias, {"query": {"term": {"kind": "repo"}}}, "repo")
         return {hit["_source"]["repo"]: hit["_source"]["indexed_at"] for page in found for hit in page}
 
@@ -65,13 +70,14 @@ class Generation:
         )
 
 
-def notes_alias(settings: Settings) -> str:
-    return f"{settings.index}.notes"
+def notes_alias(name: str) -> str:
+    return f"{name}.notes"
 
 
-def current(client: Elasticsearch, settings: Settings) -> Generation | None:
+def current(client: Elasticsearch, settings: Settings) -> PullIndex | None:
+    impatient = client.options(request_timeout=transport.FIRST_REPLY_SECONDS)  # to notice a hang soon
     try:
-        found = impatient(client).indices.get(index=settings.index).body
+        found = impatient.indices.get(index=settings.index).body
     except IndexGoneError:
         return None
     index = next(iter(found), "")
@@ -85,23 +91,27 @@ def current(client: Elasticsearch, settings: Settings) -> Generation | None:
             f"{version['revision']}; this one reads up to {FORMAT} and {REVISION}). Upgrade prdup."
         )
     sizing = {name: value for name, value in about["settings"]["index"].items() if name in _SIZING}
-    return Generation(client, index, version, sizing)
+    return PullIndex(client, index, version, sizing)
 
 
-def create(client: Elasticsearch, settings: Settings) -> None:
-    """The first indexes have fixed names, so writers that start together agree on them."""
+def ensure(client: Elasticsearch, settings: Settings) -> PullIndex:
+    """Returns the current index. The first ones have fixed names, so writers that start together agree."""
+    if index := current(client, settings):
+        return index
     copies: Json = {"number_of_replicas": settings.replicas}
     if settings.replicas is None:
         copies = {"auto_expand_replicas": "0-1"}
-    notes, first = f"{notes_alias(settings)}-1", f"{settings.index}.pulls-1"
-    with suppress(ConflictError):
+    notes, first = f"{notes_alias(settings.index)}-1", f"{settings.index}.pulls-1"
+    with suppress(IndexExistsError):
         client.indices.create(
             index=notes,
             settings=DEFINITIONS["notes"]["settings"] | copies | {"number_of_shards": 1},
             mappings=DEFINITIONS["notes"]["mappings"],
-            aliases={notes_alias(settings): {}},
+            aliases={notes_alias(settings.index): {}},
         )
-    with suppress(ConflictError):
-        Generation(client, first, VERSION, copies | {"number_of_shards": settings.shards}).create(
-            settings.index
-        )
+    sizing = copies | {"number_of_shards": settings.shards}
+    with suppress(IndexExistsError):
+        PullIndex(client, first, VERSION, sizing).create(settings.index)
+    if not (index := current(client, settings)):
+        raise StoreError(f"The index {first} has lost its alias {settings.index}. Add that alias again.")
+    return index

@@ -1,4 +1,4 @@
-"""The History protocol: the engine sums the cosines, and the best are scored again exactly."""
+"""Implements the History protocol: the engine sums the cosines, and the best are scored again exactly."""
 
 from collections.abc import Sequence
 
@@ -7,48 +7,40 @@ import numpy as np
 from indexer.analysis.analyzer import analyze
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, term_key
 from indexer.analysis.fields import TEXT_FIELDS
-from indexer.analysis.tfidf import Vector, cosines, idf, inverse_norms
+from indexer.analysis.tfidf import Vector, cosines, idf
 from indexer.model import MAX_NUMBER, PullRequest
-from indexer.stores.elastic import records, rows
-from indexer.stores.elastic.documents import Json, hits
-from indexer.stores.elastic.features import feature_names
+from indexer.stores.elastic.documents import TEXT_BAG, WHOLE_BAG, feature_names, read_bags
 from indexer.stores.elastic.frequencies import Frequencies
-from indexer.stores.elastic.state import State
+from indexer.stores.elastic.shard import doc_values, hits
+from indexer.stores.elastic.transport import Json
 from indexer.stores.protocol import Marks
 
 # Servers allow 1,024 clauses in a whole query.
 MAX_TERMS = 950
 # How many to rescore when the engine's order is a poor guide.
 WIDE_POOL = 1000
-# Up to here, it is quicker to bring the records along than to ask for the winners afterwards.
-MAX_WITH_RECORDS = 20
 
 
-class ElasticHistory:
-    def __init__(self, frequencies: Frequencies, state: State, marks: Marks) -> None:
-        self._documents, self._frequencies, self._state = frequencies.documents, frequencies, state
-        self._tally = frequencies.at(state)
-        self.repo, self.size, self.marks = self._documents.repo, self._tally.size, marks
-        self._last_sources: dict[int, Json] = {}
+class Searcher:
+    def __init__(self, frequencies: Frequencies, marks: Marks) -> None:
+        self._shard, self._frequencies = frequencies.shard, frequencies
+        self.repo, self.size, self.marks = self._shard.repo, frequencies.size, marks
 
     def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, PullRequest]:
-        at_hand = self._last_sources
-        if not diffs and all(number in at_hand for number in numbers):
-            return {number: records.decode(at_hand[number]) for number in numbers}
-        return records.some(self._documents, numbers, diffs=diffs)
+        return {pull.number: pull for pull in self._shard.pulls(numbers, diffs=diffs)}
 
     def frequencies(self, keys: Ints) -> Ints:
-        return self._frequencies.get(self._tally, keys)
+        return self._frequencies.get(keys)
 
     def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
         sent, left_out = _heaviest(query, self.size)
         clauses = _cosine_clauses(pull, sent)
-        matching = {"query": self._documents.where(*_below(before), should=clauses, minimum_should_match=1)}
-        pool = max(limit + 5, WIDE_POOL if self._state.stale else 2 * limit + 10 if self._state.lag else 0)
+        matching = {"query": self._shard.where(*_below(before), should=clauses, minimum_should_match=1)}
+        pool = max(2 * limit + 10, WIDE_POOL if self._frequencies.stale_norms else 0)
         while True:
-            found = self._best(matching, pool, rows.TEXT_BAG) if clauses else []
-            bags, norms = rows.decode(found, rows.TEXT_BAG)
-            live = self._live_norms(bags) if self._state.lag else norms
+            found = self._best(matching, pool, TEXT_BAG) if clauses else []
+            bags, norms = read_bags(found, TEXT_BAG)
+            live = self._frequencies.inverse_norms(bags)
             exact = cosines(query, bags, live)[:, : len(TEXT_FIELDS)]
             if len(found) < pool or (left_out and pool >= WIDE_POOL):
                 return bags.numbers, exact
@@ -65,33 +57,25 @@ class ElasticHistory:
         # A filter inside the query would put Lucene on a path that is three times slower.
         matching = {
             "query": {"bool": {"should": clauses}},
-            "post_filter": self._documents.where(*_below(before)),
+            "post_filter": self._shard.where(*_below(before)),
         }
-        found = self._best(matching, limit, rows.WHOLE_BAG) if clauses else []  # no clause matches everything
-        return self._usable(*rows.decode(found, rows.WHOLE_BAG))
+        found = self._best(matching, limit, WHOLE_BAG) if clauses else []  # no clause matches everything
+        return self._with_norms(found)
 
     def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
-        return self._usable(*rows.fetch(self._documents, [n for n in numbers if 0 < n <= MAX_NUMBER]))
+        return self._with_norms(self._shard.rows(numbers))
 
     def _best(self, matching: Json, limit: int, parts: Sequence[str]) -> list[Json]:
         size = min(limit, self.size + 100)  # with room for rows written since
-        if size > MAX_WITH_RECORDS:
-            return hits(self._documents.search({**matching, "size": size, **rows.asking_for(parts)}))
-        body = {**matching, "size": size, "docvalue_fields": parts, "_source": ["number", "record"]}
-        found = hits(self._documents.search(body))
-        self._last_sources = {hit["_source"]["number"]: hit["_source"] for hit in found}
-        return found
+        return hits(self._shard.search({**matching, "size": size, **doc_values(parts)}))
 
-    def _usable(self, bags: Bags, norms: Floats) -> tuple[Bags, Floats]:
-        return bags, self._live_norms(bags) if self._state.stale else norms
-
-    def _live_norms(self, bags: Bags) -> Floats:
-        keys, places = np.unique(bags.keys, return_inverse=True)
-        return inverse_norms(bags, self.frequencies(keys)[places], self.size)
+    def _with_norms(self, found: list[Json]) -> tuple[Bags, Floats]:
+        bags, stored = read_bags(found, WHOLE_BAG)
+        return bags, self._frequencies.inverse_norms(bags) if self._frequencies.stale_norms else stored
 
 
 def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:
-    """As much of the query as fits, and the most that the rest could add to a score."""
+    """Returns as much of the query as fits, and the most that the rest could add to a score."""
     if len(query.keys) <= MAX_TERMS:
         return query, 0
     shares = query.weights / idf(query.frequencies, size)
@@ -103,7 +87,7 @@ def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:
 
 
 def _cosine_clauses(pull: PullRequest, query: Vector) -> list[Json]:
-    """One cosine for each field: the sum of weight times count, times the stored inverse norm."""
+    """Builds one cosine for each field: the sum of weight times count, times the stored inverse norm."""
     texts = (pull.title, pull.body or "")
     spellings = {term_key(field, term): term for field, text in enumerate(texts) for term in analyze(text)}
     terms = [spellings[key] for key in query.keys.tolist()]
@@ -128,6 +112,6 @@ def _below(before: int) -> list[Json]:
 
 
 def _drift(stored: Floats, live: Floats) -> float:
-    """The largest factor between a stored norm and the live one, and room for the engine's float32."""
+    """Returns the largest factor between a stored norm and the live one, with room for float32."""
     held = live > 0
     return float(np.exp(np.abs(np.log(live[held] / stored[held])).max(initial=0))) + 1e-5

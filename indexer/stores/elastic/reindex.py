@@ -1,0 +1,107 @@
+"""Analyses the records of an index that another version wrote: for good in a write, privately in a read."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+from threading import Lock
+
+from indexer.errors import StoreError
+from indexer.stores.elastic.connection import Settings
+from indexer.stores.elastic.frequencies import FrequencyCache
+from indexer.stores.elastic.indices import VERSION, PullIndex
+from indexer.stores.elastic.shard import Shard
+from indexer.stores.elastic.writing import Writer, spooled
+from indexer.stores.embedded import EmbeddedStore
+from indexer.stores.protocol import History, Marks
+
+Versions = dict[int, int]
+
+
+def rebuild(old: PullIndex, settings: Settings) -> None:
+    """Replaces the index while it goes on serving. Raises IndexGoneError if another rebuild wins."""
+    new = replace(old, index=f"{settings.index}.pulls-{os.urandom(6).hex()}", version=VERSION)
+    indices, copied = old.client.indices, dict[str, Versions]()
+    logging.getLogger(__name__).warning("Rebuilding %s for this version of prdup.", settings)
+    indices.refresh(index=old.index)  # also fails at once if it has been replaced
+    new.create()
+    try:
+        _copy(old, new, copied)
+        # Writers wait from here, so the second pass sees every write that was acknowledged.
+        if not indices.add_block(index=old.index, block="write")["acknowledged"]:
+            raise StoreError(f"Cannot pause the writers of {settings} to finish rebuilding it.")
+        indices.refresh(index=old.index)
+        _copy(old, new, copied)
+    except BaseException:  # the block stays, because another rebuild may be relying on it
+        with suppress(StoreError):
+            indices.delete(index=new.index)
+        raise
+    _switch(old, new, settings.index)
+
+
+def _switch(old: PullIndex, new: PullIndex, name: str) -> None:
+    indices = old.client.indices
+    rivals = indices.get_alias(index=f"{name}.pulls-*").body.keys() - {old.index, new.index}
+    # All or nothing, and it fails if `old` is gone, so only one rebuild wins.
+    indices.update_aliases(
+        actions=[{"add": {"index": new.index, "alias": name}}, {"remove_index": {"index": old.index}}]
+    )
+    if rivals:  # they have lost, or were killed
+        indices.delete(index=sorted(rivals), ignore_unavailable=True)
+
+
+def _copy(old: PullIndex, new: PullIndex, copied: dict[str, Versions]) -> None:
+    """Brings `new` up to date. `copied` remembers which writes it has."""
+    repositories = old.repositories()
+    for repo in copied.keys() - repositories.keys():
+        new.shard(repo).clear()
+    for repo, indexed_at in repositories.items():
+        source, cache = old.shard(repo), FrequencyCache(new.shard(repo))
+        versions = source.versions()
+        if versions != copied.get(repo):
+            outdated, fresh = _differences(copied.get(repo, {}), versions)
+            if outdated:
+                Writer(cache, indexed_at).remove(outdated)
+            with spooled(source.pulls(fresh, diffs=True)) as spool:
+                Writer(cache, indexed_at).add(spool)
+        copied[repo] = versions
+
+
+def _differences(then: Versions, now: Versions) -> tuple[list[int], list[int]]:
+    """Returns the numbers that a copy must remove, and those that it must then add."""
+    return [n for n in then if then[n] != now.get(n)], [n for n in now if now[n] != then.get(n)]
+
+
+class LocalCopy:
+    """Answers searches from a temporary embedded store, which follows the repositories asked for."""
+
+    def __init__(self) -> None:
+        self._opened: tuple[TemporaryDirectory[str], EmbeddedStore] | None = None
+        self._copied: dict[str, tuple[object, Versions]] = {}
+        self._copying = Lock()
+
+    def history(self, shard: Shard, marks: Marks) -> History:
+        with self._copying:
+            if not self._opened:
+                folder = TemporaryDirectory(prefix="prdup-")
+                self._opened = folder, EmbeddedStore(folder.name)
+            store, writes = self._opened[1], shard.aggregate({"writes": {"stats": {"field": "_seq_no"}}})
+            seen, copied = self._copied.get(shard.repo, (None, {}))
+            if seen != writes:
+                versions = shard.versions()
+                outdated, fresh = _differences(copied, versions)
+                if outdated:
+                    store.remove(shard.repo, outdated)
+                store.add(shard.repo, shard.pulls(fresh, diffs=True))
+                self._copied[shard.repo] = writes, versions
+            history = store.history(shard.repo)
+            history.marks = marks
+            return history
+
+    def close(self) -> None:
+        if self._opened:
+            folder, store = self._opened
+            store.close()
+            folder.cleanup()
+        self._opened, self._copied = None, {}
