@@ -1,4 +1,4 @@
-"""The store that many teams share: one index on an Elasticsearch or OpenSearch cluster."""
+"""Many teams can share this store, which is one index on an Elasticsearch or OpenSearch cluster."""
 
 from indexer.stores.elastic.store import ElasticStore
 

@@ -1,4 +1,4 @@
-"""Where the cluster is and how to sign in. No message here repeats a URL, which may hold a password."""
+"""Reads where the cluster is and how to sign in. No message repeats a URL, which may hold a password."""
 
 import os
 import re

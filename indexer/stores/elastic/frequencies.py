@@ -156,22 +156,25 @@ class Frequencies:
         self.stale_norms = self.lag > self.size * MAX_LAG
         self.snapshot_due = due or unsaved > max(MIN_UNSAVED, self.size // 200)
         self.snapshot, self._recent, self._unsaved = snapshot, recent, unsaved
-        self.successor: Frequencies | None = None  # answers in its place once the snapshot is gone
+        self._successor: Frequencies | None = None
+
+    @property
+    def live(self) -> "Frequencies":
+        """Returns these frequencies, or the later ones that took over when a page was found gone."""
+        return self._successor.live if self._successor else self
 
     def get(self, keys: Ints) -> Ints:
-        if self.successor or not self.snapshot.fetch(keys):
-            return self._succeed().get(keys)
-        return self.snapshot.counts.get(keys) + self._recent.get(keys)
+        live = self._fetched(keys)
+        return live.snapshot.counts.get(keys) + live._recent.get(keys)
 
     def whole(self) -> Counts:
-        if self.successor or not self.snapshot.fetch(None):
-            return self._succeed().whole()
-        return total([self.snapshot.counts, self._recent])
+        live = self._fetched(None)
+        return total([live.snapshot.counts, live._recent])
 
     def inverse_norms(self, bags: Bags) -> Floats:
         keys, places = np.unique(bags.keys, return_inverse=True)
-        size = max(self.size, 1)
-        return tfidf.inverse_norms(bags, self.get(keys).clip(1, size)[places], size)
+        frequencies, size = self.get(keys), max(self.live.size, 1)
+        return tfidf.inverse_norms(bags, frequencies.clip(1, size)[places], size)
 
     def plus(self, change: Counts, documents: int) -> "Frequencies":
         recent, unsaved = total([self._recent, change]), self._unsaved + documents
@@ -179,13 +182,13 @@ class Frequencies:
 
     def match(self, stats: Stats) -> bool:
         ours = (self.generation, self.size, self.checksum)
-        return ours == (stats.generation, stats.size, stats.checksum) and not self.successor
+        return ours == (stats.generation, stats.size, stats.checksum) and not self._successor
 
-    def _succeed(self) -> "Frequencies":
-        if not self.successor:
+    def _fetched(self, keys: Ints | None) -> "Frequencies":
+        while not (live := self.live).snapshot.fetch(keys):
             latest = Snapshot.open(self.shard)
-            self.successor = _load(latest, damaged=latest.generation == self.generation)
-        return self.successor
+            live._successor = _load(latest, damaged=latest.generation == live.generation)
+        return live
 
 
 def _load(snapshot: Snapshot, *, damaged: bool = False) -> Frequencies:
@@ -224,7 +227,7 @@ class FrequencyCache:
     def at(self, stats: Stats, expected: Frequencies | None = None) -> Frequencies:
         """Returns them as of `stats`, or a little later. A writer says what it expects them to be."""
         with self._loading:
-            known = self.latest.successor or self.latest
+            known = self.latest.live
             if expected and expected.match(stats):
                 known = expected
             elif not known.match(stats):

@@ -22,7 +22,7 @@ from indexer.stores.elastic.connection import Settings
 from indexer.stores.elastic.shard import Shard, pages
 from indexer.stores.elastic.transport import IndexExistsError, IndexGoneError, Json
 
-# Raise it when the documents or their mapping change: a fingerprint cannot tell which side is newer.
+# A new mapping needs a higher FORMAT or REVISION, because fingerprints cannot tell which side is newer.
 FORMAT = 1
 
 DEFINITIONS = index_definitions()

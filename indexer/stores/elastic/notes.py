@@ -1,4 +1,4 @@
-"""Notes have an index of their own, which no rebuild touches."""
+"""Keeps notes in an index of their own, which no rebuild touches."""
 
 from collections.abc import Mapping
 from hashlib import sha256

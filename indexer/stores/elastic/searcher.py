@@ -24,7 +24,11 @@ WIDE_POOL = 1000
 class Searcher:
     def __init__(self, frequencies: Frequencies, marks: Marks) -> None:
         self._shard, self._frequencies = frequencies.shard, frequencies
-        self.repo, self.size, self.marks = self._shard.repo, frequencies.size, marks
+        self.repo, self.marks = self._shard.repo, marks
+
+    @property
+    def size(self) -> int:
+        return self._frequencies.live.size
 
     def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, PullRequest]:
         return {pull.number: pull for pull in self._shard.pulls(numbers, diffs=diffs)}

@@ -120,7 +120,7 @@ class Writer:
 
     def _write(self, numbers: Sequence[int], versions: Callable[[int], list[PullRequest]]) -> list[int]:
         """Returns the numbers that another writer changed meanwhile. No versions means new norms alone."""
-        before, lengths, changed = self._cache.latest, [], set[int]()
+        before, sizes, changed = self._cache.latest, [], set[int]()
         # Norms depend on the whole write, so its batches wait on disk until all have been counted.
         try:
             with TemporaryFile() as file:
@@ -129,11 +129,11 @@ class Writer:
                     for writes, bags, stored in self._plan(numbers, versions, before):
                         yield _stamp(writes, bags, stored, before.generation, changed)
                         pickle.dump((writes, bags), file)
-                        lengths.append(len(writes))
+                        sizes.append(len(writes))
 
                 after = before.plus(total(changes()), len(changed))
                 file.seek(0)
-                conflicts = self._send((pickle.load(file) for _ in lengths), after)
+                conflicts = self._send((pickle.load(file) for _ in sizes), after)
         except OSError as error:
             raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
         self._publish()
