@@ -94,12 +94,12 @@ class Snapshot:
 
     def __init__(self, shard: Shard, generation: int, lag: int, counts: Counts, *, absent: int = 0) -> None:
         self.generation, self.lag, self.counts = generation, lag, counts
-        self.shard, self._absent, self._read_ahead = shard, np.ones(absent, bool), 256
+        self.shard, self._absent, self._read_ahead = shard, np.ones(absent, bool), 128
         self._fetching = Lock()
 
     @classmethod
     def open(cls, shard: Shard) -> "Snapshot":
-        if not (head := shard.get(["snapshot"])[0]):
+        if not (head := shard.get(["snapshot"], realtime=False)[0]):
             return cls(shard, 0, 0, NOTHING)
         about = head["_source"]["snapshot"]
         first_keys = np.frombuffer(b64decode(about["first_keys"]), "<i8")
@@ -116,18 +116,20 @@ class Snapshot:
             wanted = absent = self._absent.nonzero()[0]
             if keys is not None:
                 wanted = np.intersect1d(absent, self.counts.keys[::PAGE_KEYS].searchsorted(keys, "right") - 1)
-            if len(wanted):  # reading ever further ahead, a process needs only a few requests in all
-                wanted = np.union1d(wanted, absent[: max(self._read_ahead - len(wanted), 0)])
-                self._read_ahead *= 4
-            found = self.shard.get([f"page/{self.generation}/{page}" for page in wanted])
-            for page, document in zip(wanted, found, strict=True):
-                if document is None:
-                    return False
-                entries = np.frombuffer(b64decode(document["_source"]["blob"]), _ENTRY)
+            if not len(wanted):
+                return True
+            # Reading ever further ahead, a process needs only a few requests in all.
+            ahead = np.setdiff1d(absent, wanted)[: max(self._read_ahead - len(wanted), 0)]
+            self._read_ahead *= 8
+            pages = np.union1d(wanted, ahead).tolist()
+            conditions = [{"term": {"generation": self.generation}}, {"terms": {"page": pages}}]
+            body = {"query": self.shard.where(*conditions), **doc_values(["blob"])}
+            for hit in self.shard.scan(body, "page"):
+                page, entries = hit["sort"][0], np.frombuffer(binary(hit, "blob"), _ENTRY)
                 span = slice(page * PAGE_KEYS, (page + 1) * PAGE_KEYS)
                 self.counts.keys[span], self.counts.values[span] = entries["key"], entries["value"]
                 self._absent[page] = False
-        return True
+            return not self._absent[pages].any()
 
     def save(self) -> None:
         """Writes the pages and then the head that names them. Of rival snapshots, the latest wins."""
@@ -135,10 +137,8 @@ class Snapshot:
         entries = np.empty(len(counts.keys), _ENTRY)
         entries["key"], entries["value"] = counts.keys, counts.values
         blobs = (entries[start : start + PAGE_KEYS].tobytes() for start in range(0, len(entries), PAGE_KEYS))
-        shard.write(
-            shard.action(f"page/{generation}/{page}", "page", {"generation": generation, "blob": blob})
-            for page, blob in enumerate(blobs)
-        )
+        pages = ({"generation": generation, "page": page, "blob": blob} for page, blob in enumerate(blobs))
+        shard.write(shard.action(f"page/{generation}/{page['page']}", "page", page) for page in pages)
         about: Json = {"size": counts.size, "checksum": counts.checksum, "lag": self.lag}
         about |= {"length": len(entries), "first_keys": counts.keys[::PAGE_KEYS].tobytes()}
         head = shard.action("snapshot", "snapshot", {"latest_generation": generation, "snapshot": about})

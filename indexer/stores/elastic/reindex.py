@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 from threading import Lock
+from typing import TYPE_CHECKING
 
 from indexer.errors import StoreError
 from indexer.stores.elastic.connection import Settings
@@ -13,8 +14,10 @@ from indexer.stores.elastic.frequencies import FrequencyCache
 from indexer.stores.elastic.indices import VERSION, PullIndex
 from indexer.stores.elastic.shard import Shard
 from indexer.stores.elastic.writing import Writer, spooled
-from indexer.stores.embedded import EmbeddedStore
 from indexer.stores.protocol import History, Marks
+
+if TYPE_CHECKING:
+    from indexer.stores.embedded import EmbeddedStore
 
 Versions = dict[int, int]
 
@@ -84,6 +87,8 @@ class LocalCopy:
     def history(self, shard: Shard, marks: Marks) -> History:
         with self._copying:
             if not self._opened:
+                from indexer.stores.embedded import EmbeddedStore  # most commands on a cluster never need it
+
                 folder = TemporaryDirectory(prefix="prdup-")
                 self._opened = folder, EmbeddedStore(folder.name)
             store, writes = self._opened[1], shard.aggregate({"writes": {"stats": {"field": "_seq_no"}}})

@@ -120,6 +120,9 @@ class Shard:
             marks=(found["mark_digest"]["count"], int(found["mark_digest"]["sum"])),
         )
 
+    def scan(self, body: Json, order: str) -> Iterator[Json]:
+        return (hit for page in pages(self.client, self.index, body, order, self.repo) for hit in page)
+
     def pull_pages(self, *conditions: Json, **body: Any) -> Iterator[list[Json]]:
         """Yields hits for pull requests, by ascending number."""
         body["query"] = self.where(IS_PULL, *conditions)
