@@ -115,7 +115,7 @@ def test_frequencies_cost_one_request_however_often_they_are_read(elastic_url):
         writer.add(REPO, random_pulls([5, 6, 2001], seed=2))
     with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
         history = reader.store.history(REPO)
-        assert not any(b'"sort"' in request.body for request in proxy.requests), "it counted afresh"
+        assert not any(b'"sort":"number"' in request.body for request in proxy.requests), "it counted afresh"
         proxy.requests.clear()
         for pull in pulls[:5]:
             history.frequencies(count_terms([pull]).keys)
@@ -197,6 +197,23 @@ def test_rival_writers_of_the_same_pull_requests_end_with_the_newest(elastic_url
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(write, versions[::-1]), Changes()).added == 600
     assert assert_sound(elastic_url, versions[0]) == versions[-1]
+
+
+def test_rival_writers_leave_a_snapshot_that_needs_no_recount(elastic_url):
+    def write(seed):
+        rng = random.Random(seed)
+        with Index(elastic_url) as index:
+            for step in range(8):
+                index.add(REPO, random_pulls(rng.sample(range(1, 700), rng.choice([1, 5, 60])), seed=step))
+                index.store.remove(REPO, rng.sample(range(1, 700), step % 2))
+
+    with Index(elastic_url) as index, ThreadPoolExecutor(4) as pool:
+        index.add(REPO, first := random_pulls(range(1, 601), seed=9))
+        list(pool.map(write, range(4)))
+    pulls = assert_sound(elastic_url, first)
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
+        assert_frequencies(reader, pulls)
+        assert not any(b'"sort":"number"' in request.body for request in proxy.requests)
 
 
 def test_a_write_whose_reply_was_lost_counts_once(elastic_url):

@@ -216,18 +216,22 @@ def _guard(document: Json | None) -> Json:
 def _stamp(
     writes: list[_Write], bags: Bags, stored: list[Json], generation: int, changed: set[int]
 ) -> Counts:
-    """Makes each document say how it differs from the snapshot. Returns the change in frequencies."""
+    """Makes each document say how it differs from the snapshot, and returns the change in frequencies.
+
+    The numbers of the documents that gain or lose keys are added to `changed`.
+    """
     rows, replaced = [], []
     for row, (write, old, digest) in enumerate(zip(writes, stored, digests(bags), strict=True)):
-        write.source.update(digest=digest, generation=old.get("generation"))
-        if recent := old.get("generation", -1) >= generation:
-            write.source["counted"] = old.get("counted")
-        if digest != old.get("digest"):
-            rows.append(row)
-            changed.add(write.source["number"])
-            if old:
-                replaced.append(bag := count_terms([read_record(old)]))
-            if not recent:
-                write.source.update(generation=generation, counted=bag.keys.tobytes() if old else None)
+        recent = old.get("generation", -1) >= generation  # then it already says what the snapshot counted
+        counted = old.get("counted") if recent else None
+        write.source.update(digest=digest, generation=old.get("generation"), counted=counted)
+        if digest == old.get("digest"):
+            continue
+        rows.append(row)
+        changed.add(write.source["number"])
+        if old:
+            replaced.append(count_terms([read_record(old)]))
+        if not recent:
+            write.source.update(generation=generation, counted=replaced[-1].keys.tobytes() if old else None)
     new = bags if len(rows) == len(bags) else bags.take(np.array(rows, int))
     return total([count(new), -count(join(replaced))]) if replaced else count(new)
