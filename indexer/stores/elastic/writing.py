@@ -110,11 +110,10 @@ class Writer:
         """Saves a snapshot and renews the stored norms, if either is due."""
         now = self._cache.latest
         lag = now.lag if now.stale_norms else 0
-        others = sorted(self._shard.versions().keys() - self._normed) if lag else []
-        if others:
+        if lag and len(self._normed) < now.size:
             if save or now.snapshot_due:  # so that readers are quick while the norms are rewritten
                 self._cache.save(renewed=0)
-            self._write(others, lambda number: [])
+            self._write(sorted(self._shard.versions().keys() - self._normed), lambda number: [])
         if save or now.snapshot_due or lag:
             self._cache.save(renewed=lag)
 
