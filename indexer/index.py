@@ -235,7 +235,7 @@ class Index(Api):
         """
         found = self.catalog.resolve(repo)
         records = self.store.records(found.pulls, diffs=diffs, only_open=only_open)
-        return attach_marks(map(Record.as_pull, records), decisions(self.metadata(found)))
+        return attach_marks(map(Record.as_pull, records), decisions(self.metadata(found).list(Mark)))
 
     def status(self, repo: str | None = None) -> list[Status]:
         """Say how complete and how fresh repositories are.

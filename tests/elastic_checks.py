@@ -12,11 +12,20 @@ from tests.search_server import client_for
 REPO = "acme/shop"
 
 
+def key_of(index):
+    return index.catalog.resolve(REPO).pulls
+
+
+def records(index):
+    """What the store holds, without marks."""
+    return [record.as_pull() for record in index.store.records(key_of(index))]
+
+
 def assert_frequencies(index, pulls, others=()):
     """They are those of `pulls`, also for the keys of `others`."""
     held = count_terms(pulls).keys
     keys = np.unique(np.concatenate([held, count_terms(others).keys]))
-    history = index.store.history(REPO)
+    history = index.history(REPO)
     assert history.size == len(pulls)
     expected = np.bincount(keys.searchsorted(held), minlength=len(keys))
     np.testing.assert_array_equal(history.frequencies(keys), expected)
@@ -25,7 +34,7 @@ def assert_frequencies(index, pulls, others=()):
 def assert_sound(url, others=()):
     """A new process answers exactly for the records that the store holds. Returns those."""
     with Index(url) as index:
-        pulls = list(index.store.records(REPO))
+        pulls = records(index)
         assert_frequencies(index, pulls, others)
         reference = Reference(pulls)
         for pull in (pulls[0], pulls[len(pulls) // 2], pulls[-1]):

@@ -10,7 +10,7 @@ from indexer import Index
 from indexer.errors import StoreError
 from indexer.model import Changes
 from indexer.stores.elastic import ElasticStore
-from tests.elastic_checks import REPO, assert_sound, name_of
+from tests.elastic_checks import REPO, assert_sound, key_of, name_of
 from tests.histories import Reference, assert_exact, random_pulls
 from tests.search_server import client_for, cluster, fresh_store
 
@@ -40,8 +40,8 @@ def url(nodes):
 def holders(url, nodes):
     """The nodes that hold the repository's shard, the primary first."""
     nodes[0].wait(wait_for_status="green", wait_for_no_relocating_shards=True)
-    with closing(client_for(url)) as client:
-        reply = client.search_shards(index=name_of(url), routing=REPO)
+    with Index(url) as index, closing(client_for(url)) as client:
+        reply = client.search_shards(index=name_of(url), routing=key_of(index))
     copies = sorted(reply["shards"][0], key=lambda copy: not copy["primary"])
     return [nodes[int(reply["nodes"][copy["node"]]["name"].removeprefix("node-"))] for copy in copies]
 
@@ -89,7 +89,7 @@ def test_the_node_that_answers_dies_during_queries(url, nodes):
 def test_a_missing_shard_fails_quickly_and_says_so(url, nodes, prdup):
     with Index(ElasticStore(url, replicas=0)) as index:
         index.add(REPO, random_pulls(range(1, 301)))
-        history = index.store.history(REPO)
+        history = index.history(REPO)
         holders(url, nodes)[0].kill()
         for attempt in (
             lambda: index.find(REPO, 5),

@@ -14,7 +14,7 @@ from indexer.errors import InputError, StoreError
 from indexer.model import Changes
 from indexer.stores.elastic import ElasticStore, transport
 from indexer.stores.elastic.connection import read_settings
-from tests.elastic_checks import REPO, assert_sound, name_of
+from tests.elastic_checks import REPO, assert_sound, key_of, name_of
 from tests.elastic_proxy import error, proxy_for, refusing_items, self_signed
 from tests.histories import random_pulls
 from tests.search_server import client_for, free_ports
@@ -137,7 +137,7 @@ def test_reading_creates_nothing_and_writing_takes_the_sizes_given(elastic_url):
         closing(ElasticStore(elastic_url, shards=2, replicas=0)) as store,
         closing(client_for(elastic_url)) as raw,
     ):
-        assert (store.repositories(), store.notes("", "")) == ([], {})
+        assert Index(store).status() == []
         assert raw.indices.get(index=f"{name_of(elastic_url)}*").body == {}
         store.add(REPO, [])
         [about] = raw.indices.get(index=name_of(elastic_url)).body.values()
@@ -156,23 +156,25 @@ def test_overload_is_waited_out(proxy, elastic_url):
     pulls = random_pulls(range(1, 41))
     with Index(proxy.url) as index:
         assert index.add(REPO, pulls) == Changes(added=40)
-    assert tries[f"{REPO}/17"] == 3
+        assert tries[f"{key_of(index)}/17"] == 3
     assert assert_sound(elastic_url) == pulls
 
 
 def test_lasting_overload_stops_the_load(proxy, monkeypatch):
     monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0.1)
-    proxy.answer = refusing_items(proxy, lambda one: one[-1].isdigit() and (429, "cluster_block_exception"))
+    proxy.answer = refusing_items(
+        proxy, lambda one: "/" in one and one[-1].isdigit() and (429, "cluster_block_exception")
+    )
     with Index(proxy.url) as index, pytest.raises(StoreError, match=r"overloaded \(429 cluster_block"):
         index.add(REPO, random_pulls(range(1, 2501)))
     # The listing, and then two batches that are each sent three times: no outer retry repeats them.
-    assert sum(request.is_bulk for request in proxy.requests) == 7
+    assert sum(request.is_bulk and "metadata" not in request.path for request in proxy.requests) == 7
 
 
 def test_every_rejected_item_is_reported_and_the_rest_are_kept(proxy, elastic_url):
     rejected = (3, 640, 1100)
-    refused = {f"{REPO}/{number}": (400, "mapper_parsing_exception") for number in rejected}
-    proxy.answer = refusing_items(proxy, refused.get)
+    refused = {str(number): (400, "mapper_parsing_exception") for number in rejected}
+    proxy.answer = refusing_items(proxy, lambda one: refused.get(one.partition("/")[2]))
     pulls = random_pulls(range(1, 1101))
     with Index(proxy.url) as index, pytest.raises(StoreError, match="rejected 3 ") as caught:
         index.add(REPO, pulls)

@@ -12,7 +12,7 @@ import pytest
 from indexer import Index, PullRequest
 from indexer.errors import StoreError
 from indexer.stores.elastic import indices
-from tests.elastic_checks import REPO, assert_sound, name_of
+from tests.elastic_checks import REPO, assert_sound, name_of, records
 from tests.elastic_proxy import proxy_for
 from tests.histories import Reference, assert_exact, random_pulls
 from tests.search_server import client_for
@@ -107,7 +107,7 @@ def test_a_reader_answers_from_an_older_index_and_leaves_it_alone(elastic_url, o
         for change in (lambda: None, lambda: old.add(REPO, random_pulls([5, 701], seed=1))):
             change()
             old.remove(REPO, [max(old.find(REPO, 5, method="tfidf"), key=lambda one: one.number).number])
-            pulls = list(reader.store.records(REPO))
+            pulls = records(reader)
             assert reader.status(REPO) == old.status(REPO)
             assert list(reader.export(REPO)) == list(old.export(REPO))
             assert_exact(reader, REPO, Reference(pulls), pulls[4])
@@ -171,4 +171,4 @@ def test_format_1_stays_readable(elastic_url, upgraded):
         ]
         [match] = index.find(REPO, 2, method="tfidf")
         assert (match.number, match.score) == (1, pytest.approx(0.70929727))
-        assert index.store.notes("", "") == {"token/a": "kept"}
+        assert index.store.starting_with("", "") == {"note/token/a": "kept"}

@@ -21,7 +21,7 @@ from indexer.analysis.tfidf import cosines, inverse_norms, query_vector
 from indexer.errors import StoreError
 from indexer.model import Changes
 from indexer.stores.elastic import transport
-from tests.elastic_checks import REPO, assert_frequencies, assert_sound, name_of, sources
+from tests.elastic_checks import REPO, assert_frequencies, assert_sound, key_of, name_of, records, sources
 from tests.elastic_proxy import proxy_for
 from tests.histories import Reference, assert_exact, random_pulls
 from tests.search_server import client_for
@@ -40,7 +40,9 @@ def test_frequencies_follow_any_run_of_changes(elastic_url, seed):
             numbers = rng.sample(range(1, 400), rng.choice([1, 1, 5, 40, 150]))
             writer = rng.choice([one, other])
             if held and rng.random() < 0.3:
-                assert writer.store.remove(REPO, numbers) == sum(bool(held.pop(n, None)) for n in numbers)
+                assert writer.store.remove(key_of(writer), numbers) == sum(
+                    bool(held.pop(n, None)) for n in numbers
+                )
             else:
                 seen += (pulls := random_pulls(numbers, seed=rng.randrange(3)))
                 writer.add(REPO, pulls)
@@ -68,7 +70,7 @@ def test_candidates_are_the_best_by_the_sum_of_cosines(elastic_url):
     pulls = random_pulls(range(1, 501))
     with Index(elastic_url) as index:
         index.add(REPO, pulls)
-        history = index.store.history(REPO)
+        history = index.history(REPO)
         bag = count_terms([pulls[400]])
         wanted = field_of(bag.keys) >= len(TEXT_FIELDS)
         keys = bag.keys[wanted]
@@ -88,7 +90,7 @@ def test_norms_renew_themselves_as_a_repository_grows(elastic_url):
             [head] = sources(elastic_url, "snapshot").values()
             assert head["snapshot"]["size"] >= (start + 20) * 15 / 16
             assert head["snapshot"]["lag"] == 0
-        history = index.store.history(REPO)
+        history = index.history(REPO)
         bags, norms = history.rows([1])
         np.testing.assert_array_equal(bags.keys, count_terms(pulls[:1]).keys)
         np.testing.assert_allclose(norms, inverse_norms(bags, history.frequencies(bags.keys), 400), rtol=0.05)
@@ -114,7 +116,7 @@ def test_frequencies_cost_one_request_however_often_they_are_read(elastic_url):
         writer.add(REPO, random_pulls([5, 2001], seed=1))
         writer.add(REPO, random_pulls([5, 6, 2001], seed=2))
     with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
-        history = reader.store.history(REPO)
+        history = reader.history(REPO)
         assert not any(b'"sort":"number"' in request.body for request in proxy.requests), "it counted afresh"
         proxy.requests.clear()
         for pull in pulls[:5]:
@@ -150,7 +152,7 @@ def test_a_write_that_misses_a_new_snapshot_is_still_counted(elastic_url):
             return proxy.forward(request)
 
         def checked(request):
-            assert_frequencies(quick, list(quick.store.records(REPO)), first)
+            assert_frequencies(quick, records(quick), first)
             return proxy.forward(request)
 
         proxy.answer = overtaken
@@ -205,7 +207,7 @@ def test_rival_writers_leave_a_snapshot_that_needs_no_recount(elastic_url):
         with Index(elastic_url) as index:
             for step in range(8):
                 index.add(REPO, random_pulls(rng.sample(range(1, 700), rng.choice([1, 5, 60])), seed=step))
-                index.store.remove(REPO, rng.sample(range(1, 700), step % 2))
+                index.store.remove(key_of(index), rng.sample(range(1, 700), step % 2))
 
     with Index(elastic_url) as index, ThreadPoolExecutor(4) as pool:
         index.add(REPO, first := random_pulls(range(1, 601), seed=9))
@@ -302,7 +304,7 @@ def test_lost_derived_documents_change_no_answer(elastic_url, kind):
         lost = sources(elastic_url, kind)
         assert lost
         for one in lost:
-            raw.delete(index=name_of(elastic_url), id=one, routing=REPO)
+            raw.delete(index=name_of(elastic_url), id=one, routing=key_of(index))
     assert len(assert_sound(elastic_url, first)) == 300
 
 
@@ -310,7 +312,7 @@ def test_a_search_outlives_the_snapshot_that_it_began_with(elastic_url):
     pulls = random_pulls(range(1, 301))
     with Index(elastic_url) as writer, Index(elastic_url) as reader:
         writer.add(REPO, random_pulls(range(1, 301), seed=1))
-        history, pages = reader.store.history(REPO), sources(elastic_url, "page")
+        history, pages = reader.history(REPO), sources(elastic_url, "page")
         writer.add(REPO, pulls)
         assert not pages.keys() & sources(elastic_url, "page").keys()
         keys, counts = np.unique(count_terms(pulls).keys, return_counts=True)
@@ -331,10 +333,10 @@ def test_thousands_of_marks_are_all_read(elastic_url):
     others = tuple(range(2, 2502))
     with Index(elastic_url) as writer, Index(elastic_url) as reader:
         writer.add(REPO, [PullRequest(number=1, title="Fix", distinct_from=others)])
-        assert reader.store.history(REPO).marks[1] == dict.fromkeys(others, "distinct")
+        assert reader.history(REPO).marks[1] == dict.fromkeys(others, "distinct")
         for mark in ("duplicate", "distinct", None):
             writer.mark(REPO, 1, 2, mark)
-            assert reader.store.history(REPO).marks[1].get(2) == mark
+            assert reader.history(REPO).marks[1].get(2) == mark
 
 
 def test_export_piped_into_index_moves_a_repository(elastic_url, embedded, prdup):

@@ -17,7 +17,7 @@ import pytest
 from indexer import Index, NotIndexedError, PullRequest, SourceError, StoreError, access
 from indexer.access import Tokens
 from indexer.bot.comments import Plan
-from indexer.metadata import SignInLink
+from indexer.metadata import CATALOG, SignInLink
 from indexer.stores import migration
 from indexer.stores.elastic import transport
 from tests.elastic_proxy import error, proxy_for
@@ -219,7 +219,5 @@ def test_an_unused_sign_in_link_of_format_1_still_works(store_location, github, 
 def test_a_chain_of_renames_leads_to_the_indexed_name():
     steps = {"a/first": "a/second", "a/second": "a/third", "a/ping": "a/pong", "a/pong": "a/ping"}
     notes = [("", f"renamed:{old}", new) for old, new in steps.items()]
-    entries = {
-        name: json.loads(text) for _, name, text in migration.convert(notes, ["a/third"], lambda _: [])
-    }
-    assert entries["repository/a/third"]["former_paths"] == ["a/first", "a/second"]
+    entries = migration.convert(notes, ["a/third"], lambda _: [])[CATALOG]
+    assert json.loads(entries["repository/a/third"])["former_paths"] == ["a/first", "a/second"]

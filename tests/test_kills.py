@@ -6,16 +6,13 @@ import sys
 import time
 from contextlib import closing
 
+from tests.elastic_checks import records
 from tests.histories import Reference, assert_exact, random_pulls, write_lines
 from tests.search_server import client_for
 
 REPO = "acme/shop"
 # It prints when its imports are done, so that a kill falls inside the write and not in start-up.
 COMMAND = "import filelock, indexer.index, indexer.stores.{}, indexer.cli as c; print(flush=True); c.main()"
-
-
-def records(index):
-    return [record.as_pull() for record in index.store.records(index.catalog.resolve(REPO).pulls)]
 
 
 def assert_answers_match_records(index):

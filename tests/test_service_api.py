@@ -204,10 +204,10 @@ def test_a_failing_store_is_503_and_its_address_stays_in_the_log(embedded, serve
 
 def test_a_scan_is_kept_until_something_changes(embedded):
     stock(embedded)
-    scans = ScanCache(embedded)
+    scans = ScanCache()
 
     def current():
-        return scans.current(embedded.status(REPO)[0]).result()
+        return scans.current(embedded, embedded.status(REPO)[0]).result()
 
     eventually(lambda: current() is current())
     assert current() == embedded.scan(REPO)
@@ -222,16 +222,16 @@ def test_a_scan_is_kept_until_something_changes(embedded):
 
 def test_a_page_does_not_wait_for_a_slow_scan(embedded, monkeypatch):
     stock(embedded)
-    scans, scan, finish = ScanCache(embedded), embedded.scan, threading.Semaphore(0)
+    scans, scan, finish = ScanCache(), embedded.scan, threading.Semaphore(0)
     monkeypatch.setattr(embedded, "scan", lambda repo: finish.acquire(timeout=60) and scan(repo))
-    [status] = embedded.status(REPO)
-    assert scans.latest(status) == (None, True)
+    [status], repo = embedded.status(REPO), embedded.history(REPO).repo
+    assert scans.latest(embedded, repo, status) == (None, True)
     finish.release()
-    first = eventually(lambda: scans.last(REPO))
+    first = eventually(lambda: scans.last(repo))
     embedded.mark(REPO, 812, 790, "distinct")
-    assert scans.latest(status) == (first, True)
+    assert scans.latest(embedded, repo, status) == (first, True)
     finish.release()
-    eventually(lambda: scans.last(REPO) is not first)
+    eventually(lambda: scans.last(repo) is not first)
 
 
 def test_schemathesis_finds_no_500(embedded, serve, tmp_path):
@@ -269,8 +269,10 @@ def test_odd_addresses_of_pages_are_no_500(embedded, serve):
         f"{home}?marked=1-2": 200,
         f"{home}/pairs/812/812": 422,
         f"{home}/pairs/812/1": 404,
-        f"{home}/search?q=0": 404,
-        f"{home}/search?q=9999999999": 404,
+        f"{home}/search?q=0": 200,
+        f"{home}/search?q=9999999999": 200,  # as words, since no pull request has such a number
+        f"{home}/search?q=999999999": 404,
+        f"{home}/search?q=https://gitlab.com/{REPO}/-/merge_requests/812": 404,
         f"{home}/search?q=%00%ed%a0%80": 200,
         f"{home}/search?q={'x' * 10_001}": 422,
     }.items():

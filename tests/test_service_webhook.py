@@ -177,7 +177,9 @@ def test_a_repository_from_a_file_is_followed_from_its_first_delivery(embedded, 
     assert eventually(lambda: stored(embedded, 701)).title == "Add gift cards as a payment method"
 
 
-def test_nobody_can_make_the_service_fetch_what_it_was_not_given(embedded, repo, serve, github):
+def test_nobody_can_make_the_service_fetch_what_it_was_not_given(
+    embedded, repo, serve, github, monkeypatch, tmp_path
+):
     private = github.repo("acme/private", private=True)
     for some in (private, github.repo("acme/uploaded"), github.repo("acme/moved")):
         some.put(1, "A secret plan")
@@ -189,6 +191,7 @@ def test_nobody_can_make_the_service_fetch_what_it_was_not_given(embedded, repo,
         elsewhere.repo("acme/elsewhere").put(1, "On another host")
         sync(embedded, "acme/elsewhere", api_url=elsewhere.api_url, diffs=False)
         elsewhere.requests.clear()
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "the service's user"))
         service = serve(None, "--sync-every", 0)
         record = {"number": 2, "title": "Mine", "url": f"{elsewhere.site}/acme/private/pull/1"}
         token = Tokens(embedded).create("team", ["acme/uploaded"], write=True)

@@ -71,11 +71,11 @@ def find(
     if check and search["method"] != "full":
         raise click.UsageError("--check needs verdicts, and only --method full gives them.")
     repo, numbers = _parse_targets(targets) if targets or not branch else (_repo_of_clone(index), [])
-    repo = index.name(repo)
     draft = _draft(title, body, body_file, branch)
     if bool(numbers) == bool(draft):
         raise click.UsageError("Give either pull-request numbers, or --title, --body or --branch.")
     queries: list[int | PullRequest] = [draft] if draft else [*numbers]
+    repo = index.name(repo)
     answers = [index.find(repo, query, fetch=True, **search) for query in queries]
     for query, matches in zip(queries, answers, strict=True):
         number = query if isinstance(query, int) else None

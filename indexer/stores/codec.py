@@ -1,6 +1,6 @@
 """How every store keeps a record: as JSON, apart from its diff and from its marks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 from msgspec import structs
@@ -37,10 +37,10 @@ def update(stored: Record | None, arriving: Record) -> tuple[Record, str]:
     return new, "unchanged" if new == stored or new.as_pull() == stored.as_pull() else "updated"
 
 
-def decisions(metadata: Metadata) -> Marks:
-    """Read a collection's marks, as the decision for each number about each other."""
+def decisions(made: Mapping[str, Mark]) -> Marks:
+    """Turn a collection's marks into the decision for each number about each other."""
     marks: dict[int, dict[int, Decision]] = {}
-    for mark in metadata.list(Mark).values():
+    for mark in made.values():
         marks.setdefault(mark.later, {})[mark.earlier] = mark.decision
         marks.setdefault(mark.earlier, {})[mark.later] = mark.decision
     return marks
@@ -59,7 +59,7 @@ def detach_marks(record: Record) -> tuple[Record, list[Mark]]:
 
 def mark_entries(carried: list[Mark], metadata: Metadata) -> dict[str, str]:
     """Return the entries to write for imported marks. One that repeats a decision keeps its who and when."""
-    known = decisions(metadata) if carried else {}
+    known = decisions(metadata.list(Mark)) if carried else {}
     last = {mark_name(mark.later, mark.earlier): mark for mark in carried}
     return {
         entry_name(Mark, name): entry_text(mark)

@@ -38,25 +38,25 @@ _SAMPLE = 100  # records that are read for an address
 
 def convert(
     notes: Iterable[Note], names: Iterable[str], records: Callable[[str], Iterable[PullRequest]]
-) -> list[Note]:
-    """Return format 2's entries for all the notes of a store, given its repositories and their records."""
+) -> dict[str, dict[str, str]]:
+    """Return format 2's entries by scope and name, from a store's notes, repositories and records."""
     scopes: dict[str, dict[str, str]] = defaultdict(dict)
     for scope, name, text in notes:
         scopes[scope][name] = text
     repos = {name: _repository(name, scopes[name], records) for name in names}
     for old, new in _renames(scopes[""], repos):
         repos[new] = msgspec.structs.replace(repos[new], former_paths=(*repos[new].former_paths, old))
-    entries = {}
+    entries: dict[str, dict[str, str]] = defaultdict(dict)
     for scope, texts in scopes.items():
         for name, text in texts.items():
             try:
                 if converted := _convert(name, texts, repos):
-                    entries[scope, entry_name(type(converted[1]), converted[0])] = entry_text(converted[1])
+                    entries[scope][entry_name(type(converted[1]), converted[0])] = entry_text(converted[1])
             except (LookupError, TypeError, ValueError):  # it is of no use, but it is not ours to delete
-                entries[scope, f"note/{name}"] = text
+                entries[scope][f"note/{name}"] = text
     for name, value in _catalog(repos):
-        entries[CATALOG, entry_name(type(value), name)] = entry_text(value)
-    return [(*place, text) for place, text in entries.items()]
+        entries[CATALOG][entry_name(type(value), name)] = entry_text(value)
+    return dict(entries)
 
 
 def _convert(note: str, notes: Texts, repos: dict[str, Repository]) -> tuple[str, Value] | None:

@@ -51,9 +51,13 @@ class History:
     """What the ranking reads: a snapshot of a repository's pull requests, and who that repository is."""
 
     def __init__(self, repo: Repository, snapshot: Snapshot) -> None:
-        self.repo, self.size, self.marks = repo, snapshot.size, snapshot.marks
+        self.repo, self.marks, self._snapshot = repo, snapshot.marks, snapshot
         self.pulls, self.rows, self.frequencies = snapshot.pulls, snapshot.rows, snapshot.frequencies
         self.nearest_text, self.candidates = snapshot.nearest_text, snapshot.candidates
+
+    @property
+    def size(self) -> int:
+        return self._snapshot.size
 
 
 class Store(Protocol):

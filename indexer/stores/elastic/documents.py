@@ -12,9 +12,9 @@ from xxhash import xxh3_64_intdigest
 from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, field_of, offsets_of, run_bounds
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import tf
-from indexer.model import PullRequest
+from indexer.model import Record
+from indexer.stores.codec import decode_record, encode_record
 from indexer.stores.elastic.transport import Json
-from indexer.stores.records import decode_record, encode_record
 
 # `text_bag` is a header and then the entries of TEXT_FIELDS; `other_bag` holds the rest. An entry is a key
 # with its count in the top byte, and repeats when the count is larger than that.
@@ -31,7 +31,7 @@ _MEMBER = np.frombuffer(b'"KKKKKKKKKK":0.00000,', np.uint8)
 _NAME, _DECIMALS = slice(1, 11), range(15, 20)
 
 
-def record_fields(pull: PullRequest) -> Json:
+def record_fields(pull: Record) -> Json:
     """Returns the user's data. Every format must keep `record`, `diff`, `open` and `has_diff` readable."""
     return {
         # As a string it comes back exactly as it went in: filtering `_source` drops empty lists.
@@ -44,7 +44,7 @@ def record_fields(pull: PullRequest) -> Json:
     }
 
 
-def read_record(source: Json) -> PullRequest:
+def read_record(source: Json) -> Record:
     return decode_record(source["record"], source.get("diff"))
 
 

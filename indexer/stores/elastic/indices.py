@@ -3,7 +3,8 @@
 NAME               alias of the current NAME.pulls-*
 NAME.pulls-ID      the pull requests of every repository
 NAME.v-ID          alias of that index alone, which all requests use
-NAME.notes         alias of NAME.notes-1
+NAME.metadata      alias of NAME.metadata-ID, which holds the metadata
+NAME.notes         format 1's alias of NAME.notes-1, in place of that
 """
 
 import json
@@ -23,7 +24,7 @@ from indexer.stores.elastic.shard import Shard, pages
 from indexer.stores.elastic.transport import IndexExistsError, IndexGoneError, Json
 
 # A new mapping needs a higher FORMAT or REVISION, because fingerprints cannot tell which side is newer.
-FORMAT = 1
+FORMAT = 2
 
 DEFINITIONS = index_definitions()
 # Kept in the index's `_meta`. A write rebuilds an index of a lower format or revision from its records.
@@ -52,8 +53,21 @@ class PullIndex:
     def is_older(self) -> bool:
         return any(self.version[part] < VERSION[part] for part in ("format", "revision"))
 
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.version["format"] == 1)
+
+    @property
+    def metadata_alias(self) -> str:
+        return f"{self.index.partition('.')[0]}.{'notes' if self.has_notes else 'metadata'}"
+
+    @property
+    def first_metadata_index(self) -> str:
+        """The index of metadata that is made with this one, in a new store or in a migration."""
+        return self.index.replace(".pulls-", ".metadata-")
+
     def shard(self, repo: str) -> Shard:
-        return Shard(self.client, self.alias, notes_alias(self.index.partition(".")[0]), repo)
+        return Shard(self.client, self.alias, self.metadata_alias, repo)
 
     def repositories(self) -> dict[str, int]:
         """Maps each repository to when it was last indexed."""
@@ -69,9 +83,14 @@ class PullIndex:
             aliases={name: {} for name in (self.alias, *aliases)},
         )
 
-
-def notes_alias(name: str) -> str:
-    return f"{name}.notes"
+    def create_metadata(self, alias: str) -> None:
+        definition = DEFINITIONS["metadata"]
+        self.client.indices.create(
+            index=self.first_metadata_index,
+            settings=definition["settings"] | self.sizing | {"number_of_shards": 1},
+            mappings=definition["mappings"],
+            aliases={alias: {}},
+        )
 
 
 def current(client: Elasticsearch, settings: Settings) -> PullIndex | None:
@@ -101,17 +120,15 @@ def ensure(client: Elasticsearch, settings: Settings) -> PullIndex:
     copies: Json = {"number_of_replicas": settings.replicas}
     if settings.replicas is None:
         copies = {"auto_expand_replicas": "0-1"}
-    notes, first = f"{notes_alias(settings.index)}-1", f"{settings.index}.pulls-1"
+    first = PullIndex(
+        client, f"{settings.index}.pulls-1", VERSION, copies | {"number_of_shards": settings.shards}
+    )
     with suppress(IndexExistsError):
-        client.indices.create(
-            index=notes,
-            settings=DEFINITIONS["notes"]["settings"] | copies | {"number_of_shards": 1},
-            mappings=DEFINITIONS["notes"]["mappings"],
-            aliases={notes_alias(settings.index): {}},
-        )
-    sizing = copies | {"number_of_shards": settings.shards}
+        first.create_metadata(first.metadata_alias)
     with suppress(IndexExistsError):
-        PullIndex(client, first, VERSION, sizing).create(settings.index)
+        first.create(settings.index)
     if not (index := current(client, settings)):
-        raise StoreError(f"The index {first} has lost its alias {settings.index}. Add that alias again.")
+        raise StoreError(
+            f"The index {first.index} has lost its alias {settings.index}. Add that alias again."
+        )
     return index

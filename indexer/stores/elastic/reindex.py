@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from indexer.errors import StoreError
 from indexer.stores.elastic.connection import Settings
+from indexer.stores.elastic.entries import ClusterEntries, ConvertedNotes
 from indexer.stores.elastic.frequencies import FrequencyCache
 from indexer.stores.elastic.indices import VERSION, PullIndex
 from indexer.stores.elastic.shard import Shard
 from indexer.stores.elastic.writing import Writer, spooled
-from indexer.stores.protocol import History, Marks
+from indexer.stores.protocol import Marks, Snapshot
 
 if TYPE_CHECKING:
     from indexer.stores.embedded import EmbeddedStore
@@ -32,24 +33,40 @@ def rebuild(old: PullIndex, settings: Settings) -> None:
     try:
         _copy(old, new, copied)
         # Writers wait from here, so the second pass sees every write that was acknowledged.
-        if not indices.add_block(index=old.index, block="write")["acknowledged"]:
-            raise StoreError(f"Cannot pause the writers of {settings} to finish rebuilding it.")
-        indices.refresh(index=old.index)
+        _block(old, old.index, settings)
         _copy(old, new, copied)
-    except BaseException:  # the block stays, because another rebuild may be relying on it
+        if old.has_notes:
+            _block(old, old.metadata_alias, settings)
+            _convert_notes(old, new)
+    except BaseException:  # the blocks stay, because another rebuild may be relying on them
         with suppress(StoreError):
-            indices.delete(index=new.index)
+            indices.delete(index=[new.index, new.first_metadata_index], ignore_unavailable=True)
         raise
     _switch(old, new, settings.index)
 
 
+def _block(old: PullIndex, index: str, settings: Settings) -> None:
+    if not old.client.indices.add_block(index=index, block="write")["acknowledged"]:
+        raise StoreError(f"Cannot pause the writers of {settings} to finish rebuilding it.")
+    old.client.indices.refresh(index=index)
+
+
+def _convert_notes(old: PullIndex, new: PullIndex) -> None:
+    """Fills an index of this rebuild's own, so that a slow rival cannot overwrite what is live."""
+    new.create_metadata(alias := f"{new.alias}-metadata")
+    for scope, texts in ConvertedNotes(old).current()[1].items():
+        ClusterEntries(new, alias).write(scope, texts)
+
+
 def _switch(old: PullIndex, new: PullIndex, name: str) -> None:
-    indices = old.client.indices
-    rivals = indices.get_alias(index=f"{name}.pulls-*").body.keys() - {old.index, new.index}
-    # All or nothing, and it fails if `old` is gone, so only one rebuild wins.
-    indices.update_aliases(
-        actions=[{"add": {"index": new.index, "alias": name}}, {"remove_index": {"index": old.index}}]
-    )
+    indices, made = old.client.indices, [f"{name}.pulls-*"]
+    actions = [{"add": {"index": new.index, "alias": name}}, {"remove_index": {"index": old.index}}]
+    if old.has_notes:
+        made.append(f"{name}.metadata-*")
+        actions.append({"add": {"index": new.first_metadata_index, "alias": new.metadata_alias}})
+        actions.append({"remove_index": {"index": f"{old.metadata_alias}-1"}})
+    rivals = indices.get_alias(index=made).body.keys() - {old.index, new.index, new.first_metadata_index}
+    indices.update_aliases(actions=actions)  # all or nothing, and it fails if `old` is gone, so only one wins
     if rivals:  # they have lost, or were killed
         indices.delete(index=sorted(rivals), ignore_unavailable=True)
 
@@ -84,7 +101,7 @@ class LocalCopy:
         self._copied: dict[str, tuple[object, Versions]] = {}
         self._copying = Lock()
 
-    def history(self, shard: Shard, marks: Marks) -> History:
+    def snapshot(self, shard: Shard, marks: Marks, catalog_revision: object) -> Snapshot:
         with self._copying:
             if not self._opened:
                 from indexer.stores.embedded import EmbeddedStore  # most commands on a cluster never need it
@@ -100,9 +117,9 @@ class LocalCopy:
                     store.remove(shard.repo, outdated)
                 store.add(shard.repo, shard.pulls(fresh, diffs=True))
                 self._copied[shard.repo] = writes, versions
-            history = store.history(shard.repo)
-            history.marks = marks
-            return history
+            snapshot = store.snapshot(shard.repo)
+            snapshot.marks, snapshot.catalog_revision = marks, catalog_revision
+            return snapshot
 
     def close(self) -> None:
         if self._opened:

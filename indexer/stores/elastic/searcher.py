@@ -1,4 +1,4 @@
-"""Implements the History protocol: the engine sums the cosines, and the best are scored again exactly."""
+"""Implements the Snapshot protocol: the engine sums the cosines, and the best are scored again exactly."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from indexer.analysis.analyzer import analyze
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, term_key
 from indexer.analysis.fields import TEXT_FIELDS
 from indexer.analysis.tfidf import Vector, cosines, idf
-from indexer.model import MAX_NUMBER, PullRequest
+from indexer.model import MAX_NUMBER, PullRequest, Record
 from indexer.stores.elastic.documents import TEXT_BAG, WHOLE_BAG, feature_names, read_bags
 from indexer.stores.elastic.frequencies import Frequencies
 from indexer.stores.elastic.shard import doc_values, hits
@@ -22,15 +22,15 @@ WIDE_POOL = 1000
 
 
 class Searcher:
-    def __init__(self, frequencies: Frequencies, marks: Marks) -> None:
+    def __init__(self, frequencies: Frequencies, marks: Marks, catalog_revision: object) -> None:
         self._shard, self._frequencies = frequencies.shard, frequencies
-        self.repo, self.marks = self._shard.repo, marks
+        self.marks, self.catalog_revision = marks, catalog_revision
 
     @property
     def size(self) -> int:
         return self._frequencies.live.size
 
-    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, PullRequest]:
+    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, Record]:
         return {pull.number: pull for pull in self._shard.pulls(numbers, diffs=diffs)}
 
     def frequencies(self, keys: Ints) -> Ints:
@@ -56,7 +56,9 @@ class Searcher:
     def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
         clauses = [
             {"rank_feature": {"field": f"keys.{name}", "linear": {}, "boost": weight}}
-            for name, weight in zip(feature_names(self.repo, query.keys), query.weights.tolist(), strict=True)
+            for name, weight in zip(
+                feature_names(self._shard.repo, query.keys), query.weights.tolist(), strict=True
+            )
         ]
         # A filter inside the query would put Lucene on a path that is three times slower.
         matching = {

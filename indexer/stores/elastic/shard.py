@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from elasticsearch import Elasticsearch, helpers
 
-from indexer.model import MAX_NUMBER, PullRequest
+from indexer.metadata import CATALOG
+from indexer.model import MAX_NUMBER, Record
 from indexer.stores.elastic.documents import WHOLE_BAG, read_record
 from indexer.stores.elastic.transport import Json, refusal, until_deadline
 
@@ -41,7 +42,7 @@ def hits(reply: Json) -> list[Json]:
 
 
 def pages(
-    client: Elasticsearch, index: str, body: Json, order: str, routing: str | None = None
+    client: Elasticsearch, index: str, body: Json, order: str | list[str], routing: str | None = None
 ) -> Iterator[list[Json]]:
     """Yields every hit, by a field that no two share. Unlike a scroll, this outlives any one node."""
     body = {"size": PAGE, "sort": order, **body}
@@ -75,6 +76,13 @@ def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: 
     return until_deadline(send)
 
 
+def write_guard(document: Json | None) -> Json:
+    """Returns the part of an action that fails it if another writer has come since `document` was read."""
+    if document is None:
+        return {"_op_type": "create"}
+    return {"if_seq_no": document["_seq_no"], "if_primary_term": document["_primary_term"]}
+
+
 def raise_first(index: str, failures: Sequence[Json]) -> None:
     if failures:
         raise refusal(index, failures[0]["status"], failures[0]["error"])
@@ -88,6 +96,7 @@ class Stats(NamedTuple):
     size: int
     checksum: int  # the sum of the documents' digests
     marks: tuple[int, int]  # changes when they do
+    catalog: tuple[int, int]  # likewise
 
 
 @dataclass(frozen=True)
@@ -96,7 +105,7 @@ class Shard:
 
     client: Elasticsearch
     index: str
-    notes_index: str
+    metadata_index: str
     repo: str
 
     def where(self, *conditions: Json, **more: Any) -> Json:
@@ -105,19 +114,21 @@ class Shard:
     def search(self, body: Json) -> Json:
         return search(self.client, self.index, body, self.repo)
 
-    def aggregate(self, aggregations: Json, *more: str) -> Json:
-        body = {"size": 0, "query": self.where(), "aggs": aggregations}
-        return dict(search(self.client, ",".join([self.index, *more]), body, self.repo)["aggregations"])
+    def aggregate(self, aggregations: Json) -> Json:
+        return dict(self.search({"size": 0, "query": self.where(), "aggs": aggregations})["aggregations"])
 
     def stats(self) -> Stats:
-        fields = ("indexed_at", "latest_generation", "digest", "mark_digest")
-        found = self.aggregate({field: {"stats": {"field": field}} for field in fields}, self.notes_index)
+        fields = ("indexed_at", "latest_generation", "digest", "mark_digest", "catalog_digest")
+        body = {"size": 0, "query": {"terms": {"repo": [self.repo, CATALOG]}}}
+        body["aggs"] = {field: {"stats": {"field": field}} for field in fields}
+        found = search(self.client, f"{self.index},{self.metadata_index}", body, self.repo)["aggregations"]
         return Stats(
             indexed_at=found["indexed_at"]["max"],
             generation=int(found["latest_generation"]["max"] or 0),
             size=found["digest"]["count"],
             checksum=int(found["digest"]["sum"]),
             marks=(found["mark_digest"]["count"], int(found["mark_digest"]["sum"])),
+            catalog=(found["catalog_digest"]["count"], int(found["catalog_digest"]["sum"])),
         )
 
     def scan(self, body: Json, order: str) -> Iterator[Json]:
@@ -128,12 +139,12 @@ class Shard:
         body["query"] = self.where(IS_PULL, *conditions)
         return pages(self.client, self.index, body, "number", self.repo)
 
-    def records(self, *, diffs: bool, only_open: bool) -> Iterator[PullRequest]:
+    def records(self, *, diffs: bool, only_open: bool) -> Iterator[Record]:
         conditions = [{"term": {"open": True}}] if only_open else []
         for page in self.pull_pages(*conditions, _source=_parts(diffs), size=200 if diffs else PAGE):
             yield from (read_record(hit["_source"]) for hit in page)
 
-    def pulls(self, numbers: Sequence[int], *, diffs: bool) -> Iterator[PullRequest]:
+    def pulls(self, numbers: Sequence[int], *, diffs: bool) -> Iterator[Record]:
         """Yields those of the records that exist, as searches see them."""
         for some in _in_pages(numbers):
             for found in self.get(some, realtime=False, source_includes=_parts(diffs)):

@@ -1,7 +1,7 @@
 """Implements the Store protocol over a cluster."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -9,28 +9,36 @@ from os import PathLike
 from threading import Lock
 
 from indexer.errors import StoreError, UnknownRepositoryError
-from indexer.model import Changes, PullRequest, Status
+from indexer.metadata import Metadata
+from indexer.model import Changes, Mark, Record, Status
+from indexer.stores.codec import decisions, mark_entries
 from indexer.stores.elastic import indices
 from indexer.stores.elastic.connection import read_settings
+from indexer.stores.elastic.entries import ClusterEntries, ConvertedNotes, revision_of
 from indexer.stores.elastic.frequencies import FrequencyCache
 from indexer.stores.elastic.indices import PullIndex
-from indexer.stores.elastic.notes import Notes
 from indexer.stores.elastic.reindex import LocalCopy, rebuild
 from indexer.stores.elastic.searcher import Searcher
 from indexer.stores.elastic.shard import Stats
 from indexer.stores.elastic.transport import IndexGoneError, T, connect
 from indexer.stores.elastic.writing import Writer, spooled
-from indexer.stores.protocol import History
+from indexer.stores.protocol import Marks, Snapshot
 
 CACHED_REPOSITORIES = 64
 _OLDER = "An older prdup wrote %s, so searches are slower until `prdup index` upgrades it."
 
 
 class ElasticStore:
-    """`url` is https://[USER:PASSWORD@]HOST[:PORT][/INDEX], or several with commas between.
+    """A store on a cluster. Each keyword falls back on the variable PRDUP_STORE_<KEYWORD>.
 
-    Each keyword falls back on the variable PRDUP_STORE_<KEYWORD>. `shards` and `replicas` apply when the
-    first write creates the index.
+    Args:
+        url: https://[USER:PASSWORD@]HOST[:PORT][/INDEX], or several with commas between.
+        user: The user to sign in as.
+        password: That user's password.
+        api_key: An encoded API key, in place of those two.
+        ca_file: The certificate of a private authority.
+        shards: How many the index has, if the first write creates it.
+        replicas: How many copies of each shard it then has.
     """
 
     def __init__(
@@ -54,7 +62,8 @@ class ElasticStore:
             replicas=replicas,
         )
         self._client = connect(self._settings)
-        self._notes = Notes(self._client, indices.notes_alias(self._settings.index))
+        self._marks: dict[str, tuple[object, Marks]] = {}
+        self._converted_notes: ConvertedNotes | None = None
         self._index: PullIndex | None = None
         self._upgrading = Lock()
         self._frequencies = lru_cache(CACHED_REPOSITORIES)(FrequencyCache)
@@ -64,85 +73,106 @@ class ElasticStore:
     def __repr__(self) -> str:
         return f"ElasticStore({str(self._settings)!r})"
 
-    def repositories(self) -> list[str]:
-        return self._on_index(lambda index: list(index.repositories()) if index else [])
-
-    def status(self, repo: str) -> Status:
-        index, stats = self._known(repo)
+    def status(self, collection: str) -> Status:
+        index, stats = self._known(collection)
         counts = {name: {"filter": {"term": {name: True}}} for name in ("open", "has_diff")}
-        found = index.shard(repo).aggregate(counts)
+        found = index.shard(collection).aggregate(counts)
         return Status(
-            repo=repo,
+            repo=collection,
             pulls=stats.size,
             open=found["open"]["doc_count"],
             diffs=found["has_diff"]["doc_count"],
             indexed_at=datetime.fromtimestamp(stats.indexed_at or 0, UTC),
         )
 
-    def history(self, repo: str) -> History:
-        index, stats = self._known(repo)
-        marks = self._notes.marks(repo, stats.marks)
+    def snapshot(self, collection: str) -> Snapshot:
+        index, stats = self._known(collection)
+        revision, marks = self._marks.get(collection, ((0, 0), {}))
+        if revision != stats.marks:
+            made = self.metadata(collection).list(Mark)
+            self._marks[collection] = _, marks = revision_of(made.values()), decisions(made)
         if index.version != indices.VERSION:
-            return self._local_copy.history(index.shard(repo), marks)
-        return Searcher(self._frequencies(index.shard(repo)).at(stats), marks)
+            # Format 1's catalog has no digests, so its names are looked up for each query.
+            catalog = object() if index.has_notes else stats.catalog
+            return self._local_copy.snapshot(index.shard(collection), marks, catalog)
+        return Searcher(self._frequencies(index.shard(collection)).at(stats), marks, stats.catalog)
 
-    def records(self, repo: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[PullRequest]:
-        return self._known(repo)[0].shard(repo).records(diffs=diffs, only_open=only_open)
+    def records(self, collection: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
+        return self._known(collection)[0].shard(collection).records(diffs=diffs, only_open=only_open)
 
-    def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
+    def add(self, collection: str, records: Iterable[Record]) -> Changes:
         self._on_index(lambda index: None)  # a wrong address or password shows before the input is read
-        with spooled(pulls) as spool:
-            changes = self._on_index(lambda index: self._writer(repo).add(spool))
-            self._notes.write(repo, spool.marks)
+        with spooled(records) as spool:
+            changes = self._on_index(lambda index: self._writer(collection).add(spool))
+            self.write(collection, mark_entries(spool.marks, self.metadata(collection)))
         return changes
 
-    def remove(self, repo: str, numbers: Sequence[int]) -> int:
-        indexed_at = self._known(repo)[1].indexed_at
-        return self._on_index(lambda index: self._writer(repo, indexed_at).remove(numbers))
+    def remove(self, collection: str, numbers: Sequence[int]) -> int:
+        indexed_at = self._known(collection)[1].indexed_at
+        return self._on_index(lambda index: self._writer(collection, indexed_at).remove(numbers))
 
-    def drop(self, repo: str) -> None:
-        shard = self._known(repo)[0].shard(repo)
-        self._notes.write(repo, dict.fromkeys(self.notes(repo, "")))
-        shard.clear()
+    def drop(self, collection: str) -> None:
+        self.write(collection, dict.fromkeys(self.starting_with(collection, "")))
+        self._on_index(lambda index: index.shard(collection).clear() if index else None)
         self._frequencies.cache_clear()
 
-    def notes(self, scope: str, prefix: str) -> dict[str, str]:
-        with suppress(IndexGoneError):
-            return self._notes.read(scope, prefix)
-        return {}
+    def metadata(self, scope: str) -> Metadata:
+        return Metadata(self, scope)
 
-    def set_note(self, scope: str, name: str, value: str | None) -> None:
-        self._on_index(lambda index: index or indices.ensure(self._client, self._settings))
-        self._notes.write(scope, {name: value})
+    # These four are the Entries protocol. Reading takes format 1 as it is, and writing migrates it.
+
+    def get(self, scope: str, name: str) -> str | None:
+        return self._on_index(lambda index: self._entries(index).get(scope, name) if index else None)
+
+    def starting_with(self, scope: str, prefix: str) -> dict[str, str]:
+        return self._on_index(
+            lambda index: self._entries(index).starting_with(scope, prefix) if index else {}
+        )
+
+    def write(self, scope: str, texts: Mapping[str, str | None]) -> None:
+        ClusterEntries(self._upgraded(lambda index: index.has_notes)).write(scope, texts)
+
+    def swap(self, scope: str, name: str, expected: str | None, text: str | None) -> bool:
+        return ClusterEntries(self._upgraded(lambda index: index.has_notes)).swap(scope, name, expected, text)
 
     def close(self) -> None:
         self._frequencies.cache_clear()
         self._local_copy.close()
         self._client.close()
 
-    def _known(self, repo: str) -> tuple[PullIndex, Stats]:
-        index, stats = self._on_index(lambda index: (index, index and index.shard(repo).stats()))
+    def _known(self, collection: str) -> tuple[PullIndex, Stats]:
+        index, stats = self._on_index(lambda index: (index, index and index.shard(collection).stats()))
         if not (index and stats and stats.indexed_at is not None):
-            raise UnknownRepositoryError(repo)
+            raise UnknownRepositoryError(collection)
         if index.is_older:
             self._warn_once(_OLDER, str(self._settings))
         return index, stats
 
-    def _writer(self, repo: str, indexed_at: float | None = None) -> Writer:
-        """Creates or upgrades the index first, if need be."""
+    def _entries(self, index: PullIndex) -> ClusterEntries | ConvertedNotes:
+        if not index.has_notes:
+            return ClusterEntries(index)
+        self._converted_notes = self._converted_notes or ConvertedNotes(index)
+        return self._converted_notes
+
+    def _upgraded(self, too_old: Callable[[PullIndex], bool]) -> PullIndex:
+        """Returns the index for a write, having created or rebuilt it if need be."""
         with self._upgrading:
             index = self._index or indices.ensure(self._client, self._settings)
-            while index.is_older:
+            while too_old(index):
                 with suppress(IndexGoneError):  # another process has finished first
                     rebuild(index, self._settings)
                 index = indices.ensure(self._client, self._settings)
             self._index = index
+            return index
+
+    def _writer(self, collection: str, indexed_at: float | None = None) -> Writer:
+        index = self._upgraded(lambda index: index.is_older)
         if index.version != indices.VERSION:
             raise StoreError(
                 f"Another build of prdup, with other analysis at the same revision, wrote {self._settings}. "
                 "This one can only read it. Index with that build or a later release."
             )
-        return Writer(self._frequencies(index.shard(repo)), indexed_at)
+        return Writer(self._frequencies(index.shard(collection)), indexed_at)
 
     def _on_index(self, work: Callable[[PullIndex | None], T]) -> T:
         """Does `work` on the current index, and looks that up again if a rebuild has replaced it."""

@@ -17,24 +17,24 @@ import numpy as np
 from indexer.analysis.bags import Bags, count_terms, join
 from indexer.analysis.batches import count_batches
 from indexer.errors import StoreError
-from indexer.model import Changes, PullRequest
+from indexer.model import Changes, Mark, Record
+from indexer.stores.codec import detach_marks, update
 from indexer.stores.elastic.documents import WHOLE_BAG, read_bags, read_record, record_fields, term_fields
 from indexer.stores.elastic.frequencies import Counts, Frequencies, FrequencyCache, count, digests, total
+from indexer.stores.elastic.shard import write_guard
 from indexer.stores.elastic.transport import Json, TransientError, describe, until_deadline
-from indexer.stores.marks import detach_marks
-from indexer.stores.records import update
 
 BATCH = 500
 IN_FLIGHT = 2
 
-_decode = msgspec.json.Decoder(PullRequest).decode
+_decode = msgspec.json.Decoder(Record).decode
 
 
 class Spool:
     """Holds an input on disk, so that nothing is sent until all of it has been read without error."""
 
-    def __init__(self, database: sqlite3.Connection, pulls: Iterable[PullRequest]) -> None:
-        self.marks: dict[str, str] = {}
+    def __init__(self, database: sqlite3.Connection, pulls: Iterable[Record]) -> None:
+        self.marks: list[Mark] = []
         self._database = database
         database.execute("CREATE TABLE pulls (number INTEGER, record BLOB)")
         database.executemany("INSERT INTO pulls VALUES (?, ?)", map(self._row, pulls))
@@ -43,19 +43,19 @@ class Spool:
     def numbers(self) -> list[int]:
         return [n for (n,) in self._database.execute("SELECT DISTINCT number FROM pulls ORDER BY number")]
 
-    def versions(self, number: int) -> list[PullRequest]:
+    def versions(self, number: int) -> list[Record]:
         """Returns the records of one number in the order that they arrived."""
         found = self._database.execute("SELECT record FROM pulls WHERE number = ? ORDER BY rowid", [number])
         return [_decode(record) for (record,) in found]
 
-    def _row(self, pull: PullRequest) -> tuple[int, bytes]:
+    def _row(self, pull: Record) -> tuple[int, bytes]:
         pull, marks = detach_marks(pull)
-        self.marks |= marks
+        self.marks += marks
         return pull.number, msgspec.json.encode(pull)
 
 
 @contextmanager
-def spooled(pulls: Iterable[PullRequest]) -> Iterator[Spool]:
+def spooled(pulls: Iterable[Record]) -> Iterator[Spool]:
     try:
         with closing(sqlite3.connect("")) as database:  # a temporary file that even a kill does not leave
             yield Spool(database, pulls)
@@ -117,7 +117,7 @@ class Writer:
         if save or now.snapshot_due or lag:
             self._cache.save(renewed=lag)
 
-    def _write(self, numbers: Sequence[int], versions: Callable[[int], list[PullRequest]]) -> list[int]:
+    def _write(self, numbers: Sequence[int], versions: Callable[[int], list[Record]]) -> list[int]:
         """Returns the numbers that another writer changed meanwhile. No versions means new norms alone."""
         before, sizes, changed = self._cache.latest, [], set[int]()
         # Norms depend on the whole write, so its batches wait on disk until all have been counted.
@@ -140,27 +140,28 @@ class Writer:
         return conflicts
 
     def _plan(
-        self, numbers: Sequence[int], versions: Callable[[int], list[PullRequest]], before: Frequencies
+        self, numbers: Sequence[int], versions: Callable[[int], list[Record]], before: Frequencies
     ) -> Iterator[tuple[list[_Write], Bags, list[Json]]]:
         """Yields batches of writes, each with its term counts and the sources that it replaces."""
         waiting: deque[tuple[list[_Write], list[Json]]] = deque()
 
-        def combined() -> Iterator[list[PullRequest]]:
+        def combined() -> Iterator[list[Record]]:
             for start in range(0, len(numbers), BATCH):
                 some, pulls, writes, sources = numbers[start : start + BATCH], [], [], []
                 # In an empty repository, a conflict will tell of any document that is there after all.
                 found = self._shard.get(some) if before.size else [None] * len(some)
                 for number, document in zip(some, found, strict=True):
-                    pull, outcomes = read_record(document["_source"]) if document else None, []
+                    pull = stored = read_record(document["_source"]) if document else None
+                    outcomes = []
                     for arriving in versions(number):
                         pull, outcome = update(pull, arriving)
                         outcomes.append(outcome)
-                    if pull is None or set(outcomes) == {"unchanged"}:
+                    if pull is None or (outcomes and pull == stored):
                         self._outcomes.update(outcomes)
                         continue
                     pulls.append(pull)
                     source = record_fields(pull) | {"number": number, "writer": self._name}
-                    writes.append(_Write(outcomes, _guard(document), source))
+                    writes.append(_Write(outcomes, write_guard(document), source))
                     sources.append(document["_source"] if document else {})
                 if pulls:
                     waiting.append((writes, sources))
@@ -204,12 +205,6 @@ class Writer:
         """Lists the repository, and makes the writes so far visible on every copy of the shard."""
         listing = {"indexed_at": int(self._indexed_at or time.time())}
         self._shard.write([self._shard.action("repo", "repo", listing)], refresh=True)
-
-
-def _guard(document: Json | None) -> Json:
-    if document is None:
-        return {"_op_type": "create"}
-    return {"if_seq_no": document["_seq_no"], "if_primary_term": document["_primary_term"]}
 
 
 def _stamp(

@@ -151,7 +151,8 @@ def _migrate(connection: sqlite3.Connection) -> None:
         lambda name: map(sql.decode, connection.execute(*sql.select_range(ids[name], diffs=False))),
     )
     connection.execute(_METADATA)
-    connection.executemany("INSERT INTO metadata VALUES (?, ?, ?)", entries)
+    for scope, texts in entries.items():
+        sql.write_entries(connection, scope, texts)
     connection.execute("DROP TABLE notes")
     connection.execute(f"PRAGMA user_version = {FORMAT}")
     connection.commit()

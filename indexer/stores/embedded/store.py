@@ -70,7 +70,7 @@ class EmbeddedStore:
         if snapshot is None or seen != commits:
             if snapshot is None or snapshot.source != self._column(collection, "manifest"):
                 snapshot = self._open(collection)
-            snapshot.marks = decisions(self.metadata(collection))
+            snapshot.marks = decisions(self.metadata(collection).list(Mark))
             snapshot.catalog_revision = commits
             self._snapshots[collection] = commits, snapshot
         return snapshot
