@@ -77,7 +77,9 @@ def _copy(old: PullIndex, new: PullIndex, copied: dict[str, Versions]) -> None:
     for repo in copied.keys() - repositories.keys():
         new.shard(repo).clear()
     for repo, indexed_at in repositories.items():
-        source, cache = old.shard(repo), FrequencyCache(new.shard(repo))
+        source = old.shard(repo)
+        # Until the switch, the only metadata is the old index's.
+        cache = FrequencyCache(replace(source, index=new.alias))
         versions = source.versions()
         if versions != copied.get(repo):
             outdated, fresh = _differences(copied.get(repo, {}), versions)

@@ -159,8 +159,11 @@ class ElasticStore:
         with self._upgrading:
             index = self._index or indices.ensure(self._client, self._settings)
             while too_old(index):
-                with suppress(IndexGoneError):  # another process has finished first
+                try:
                     rebuild(index, self._settings)
+                except IndexGoneError:
+                    if indices.ensure(self._client, self._settings).index == index.index:
+                        raise  # it was not another process that finished first
                 index = indices.ensure(self._client, self._settings)
             self._index = index
             return index
