@@ -48,7 +48,7 @@ def against_peers() -> None:
     from benchmarks.accuracy_peers import bm25_ranks, minilm_ranks
 
     def text(corpus: Corpus):
-        return list(INDEX.store.records(corpus.history().repo, diffs=False))
+        return list(INDEX.store.records(corpus.history().repo.pulls, diffs=False))
 
     methods = {
         "`full`": lambda corpus: full(corpus)[:, 0],

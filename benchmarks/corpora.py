@@ -10,12 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from indexer import Index, PullRequest
-from indexer.model import combine
-from indexer.sources.files import read_pulls
-from indexer.sources.files import read_pairs
+from indexer.metadata import SyncState
+from indexer.model import Record, combine
+from indexer.refs import parse_repo
+from indexer.sources.files import read_pairs, read_pulls
 from indexer.stores.protocol import History
 
 WORK = Path(__file__).parents[1] / ".tools" / "bench"
@@ -53,7 +54,8 @@ class Corpus(NamedTuple):
     def pulls(self) -> list[PullRequest]:
         pulls = {pull.number: pull for pull in clone_pulls(self.project)} if self.clone else {}
         for pull in text_pulls(self.project) if self.text else ():
-            pulls[pull.number] = combine(pull, pulls.get(pull.number, pull))
+            old, new = (Record(**asdict(one)) for one in (pull, pulls.get(pull.number, pull)))
+            pulls[pull.number] = combine(old, new).as_pull()
         return sorted(pulls.values(), key=lambda pull: pull.number)
 
     def history(self, kind: str = "") -> History:
@@ -95,9 +97,10 @@ def clone_pulls(project: str) -> Iterator[PullRequest]:
 
     repo = f"clone/{project}"
     with Index(WORK / "clones") as index:
-        if not index.store.notes(repo, "read"):
+        found = index.catalog.find(parse_repo(repo))
+        if not (found and index.metadata(found).get(SyncState)):
             index_clone(index, repo, folder("PRDUP_CLONES") / project)
-            index.store.set_note(repo, "read", "whole")
+            index.metadata(index.catalog.resolve(repo)).put(SyncState())  # it has been read whole
         yield from index.export(repo)
 
 
@@ -109,6 +112,6 @@ def _history(corpus: Corpus, kind: str) -> History:
 
 
 def _indexed(repo: str, pulls: Callable[[], Iterable[PullRequest]]) -> History:
-    if repo not in INDEX.store.repositories():
+    if not INDEX.catalog.find(parse_repo(repo)):
         INDEX.add(repo, pulls())
-    return INDEX.store.history(repo)
+    return INDEX.history(repo)

@@ -24,7 +24,9 @@ Drawn = tuple[int, int, int]  # the later number, the earlier one, and the weigh
 def queries(project: str, *, fresh: bool) -> list[int]:
     """Return the pull requests to ask about, in a random order. Those in the supplied labels are left out."""
     supplied = {label.later for label in read_labels(project) if label.draw == "supplied"}
-    numbers = {pull.number for pull in INDEX.store.records(LABELLED[project].history().repo, diffs=False)}
+    numbers = {
+        pull.number for pull in INDEX.store.records(LABELLED[project].history().repo.pulls, diffs=False)
+    }
     lots = sorted((lot(project, number), number) for number in numbers - supplied)
     return [number for drawn, number in lots if (drawn < FRESH_SHARES[project]) == fresh]
 

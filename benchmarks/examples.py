@@ -70,7 +70,7 @@ def labelled_examples(project: str, weights: Table) -> Iterator[Example]:
 def copied_examples(project: str, weights: Table) -> Iterator[Example]:
     """Yield real pull requests with a stranger's copy of their text or patch, which needs no label."""
     corpus, rng = LABELLED[project], random.Random(0)
-    history, pulls = corpus.history(), list(INDEX.store.records(corpus.history().repo, diffs=False))
+    history, pulls = corpus.history(), list(INDEX.store.records(corpus.history().repo.pulls, diffs=False))
     titles = Counter(pull.title for pull in pulls)
     for original in history.pulls([pull.number for pull in rng.sample(pulls, COPIES)], diffs=True).values():
         copies = _patch_copies(original, rng.choice(pulls), rng) if original.diff else {}

@@ -76,7 +76,7 @@ def staged(name: str, *, varied: bool = False) -> Iterator[Staged]:
                 if scene := vary(_scene(line, rng.choice(starts[repo]), kind), rng):
                     index.add(repo, scene.pulls)
                     first = next(pull for pull in scene.pulls if pull.number == scene.first.number)
-                    yield Staged(case, index.store.history(repo), kind, first, scene.pulls[-1], scene.label)
+                    yield Staged(case, index.history(repo), kind, first, scene.pulls[-1], scene.label)
                     index.remove(repo, [pull.number for pull in scene.pulls])
 
 

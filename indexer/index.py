@@ -91,7 +91,7 @@ class Index(Api):
             repo: A repository from `catalog`.
             pulls: The pull requests to add or update.
         """
-        changes = self.store.add(repo.pulls, map(_storable, pulls))
+        changes = self.store.add(repo.pulls, (_storable(pull, repo) for pull in pulls))
         self.catalog.update(repo, indexed=True)
         return changes
 
@@ -141,7 +141,7 @@ class Index(Api):
             raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
         history = self.history(repo)
         if isinstance(query, PullRequest):
-            pull = _valid(query)
+            pull = _valid(query, history.repo)
         else:
             try:
                 pull = _pull(history, query, diffs=method == "full")
@@ -155,9 +155,10 @@ class Index(Api):
         others = {other.repo.key: other for other in map(self.history, sorted(also_in))}
         others.pop(history.repo.key, None)
         if others:
-            unnumbered = without_numbers(pull) if method == "full" else structs.replace(pull, number=0)
+            unnumbered = without_numbers(pull) if method == "full" else pull
             for other in others.values():
-                matches += _find(other, unnumbered, method, k, MAX_NUMBER + 1)
+                visitor = structs.replace(unnumbered, number=0, url=None, home=other.repo.path)
+                matches += _find(other, visitor, method, k, MAX_NUMBER + 1)
             matches.sort(key=lambda match: -match.score)
         return matches[:k]
 
@@ -345,17 +346,17 @@ def _check_method(method: str) -> None:
 _decode = msgspec.msgpack.Decoder(Record).decode
 
 
-def _valid(pull: PullRequest) -> Record:
+def _valid(pull: PullRequest, repo: Repository) -> Record:
     """Check a pull request's types and limits, which constructing it does not."""
     try:
-        return _decode(msgspec.msgpack.encode(pull))
+        return structs.replace(_decode(msgspec.msgpack.encode(pull)), home=repo.path)
     except (ValueError, TypeError, OverflowError) as error:
         which = f"#{pull.number}" if getattr(pull, "number", 0) else "The pull request"
         raise InputError(f"{which} is not valid: {error}") from error
 
 
-def _storable(pull: PullRequest) -> Record:
-    record = _valid(pull)
+def _storable(pull: PullRequest, repo: Repository) -> Record:
+    record = _valid(pull, repo)
     if not record.number:
         raise InputError(f"The pull request titled {pull.title[:80]!r} has no number.")
     return record

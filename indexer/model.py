@@ -32,6 +32,10 @@ class Address(NamedTuple):
     host: str | None
     path: str
 
+    @property
+    def last_name(self) -> str:
+        return self.path.rpartition("/")[2]
+
     def __str__(self) -> str:
         if not self.host:
             return self.path
@@ -131,6 +135,8 @@ class Record(PullRequest, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
 
     source: Source = "file"
     origins: dict[str, Origin] = {}
+    # Its repository's path when it was first stored, which tells its own citations from those of others.
+    home: str | None = None
 
     def origin(self, field: str) -> Origin:
         return self.origins.get(field) or Origin(self.source, self.updated_at)
@@ -161,6 +167,7 @@ def combine(old: Record, new: Record) -> Record:
         old,
         **values,
         inferred=tuple(name for name in origins if name in winners[name].inferred),
+        home=old.home or new.home,
         source=usual.source,
         origins={name: origin for name, origin in origins.items() if origin != usual},
     )

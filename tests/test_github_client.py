@@ -11,7 +11,7 @@ from indexer.analysis.diffs import without_context
 from indexer.errors import InputError
 from indexer.forges.forge import ForgeError
 from indexer.forges.github.host import Host
-from indexer.forges.github.transport import Transport
+from indexer.forges.github.http import Transport
 from tests.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, github, secondary_limit  # noqa: F401
 from tests.gitrepo import shop  # noqa: F401
 from tests.test_sync import fill

@@ -214,6 +214,18 @@ def test_a_clone_from_another_host_is_not_taken_for_a_synced_repository(github, 
     assert [status.diffs for status in embedded.status()] == [0, 1]
 
 
+@pytest.mark.parametrize("cited", ["other/project/issues/781", "https://github.com/other/project/pull/781"])
+def test_another_repositorys_number_is_not_ours(index, cited):
+    bodies = ["Fixes #781", f"Fixes {cited}", "Fixes https://github.com/acme/shop/issues/781"]
+    index.add(REPO, [PullRequest(number=n, title="Round totals", body=b) for n, b in enumerate(bodies, 1)])
+
+    def sharing(query):
+        return [match.number for match in index.find(REPO, query) if "references" in match.fields]
+
+    assert (sharing(1), sharing(2)) == ([3], [])
+    assert sharing(PullRequest(title="Round totals", body=f"See {cited}")) == [2]
+
+
 def test_tokens_follow_a_rename_and_nobody_else_learns_the_name(github, index, serve, store_location):
     fill(github, 2)
     run(index)

@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from indexer import Index
-from indexer.sources.files import read_pulls
-from indexer.sources.files import read_pairs
-from indexer.sources.files import from_json
+from indexer.sources.files import from_json, read_pairs, read_pulls
 from tests.histories import Reference, assert_exact
 
 # Originals that `full` puts in the top 1, 5 and 20, from the text and files of each corpus.

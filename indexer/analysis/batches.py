@@ -14,7 +14,7 @@ import msgspec
 
 from indexer.analysis.bags import Bags, count_terms
 from indexer.errors import PrdupError
-from indexer.model import PullRequest
+from indexer.model import PullRequest, Record
 
 _ALONE = 3000  # pull requests, which take about as long as starting the workers
 _MAX_WORKERS = 3  # as many as one reader can feed
@@ -69,6 +69,6 @@ def _start(parent: int) -> None:
 
 
 def _count(batch: bytes) -> Bags:
-    bags = count_terms(msgspec.msgpack.decode(batch, type=list[PullRequest]))
+    bags = count_terms(msgspec.msgpack.decode(batch, type=list[Record]))
     gc.freeze()  # the caches hold no cycles, and loky would have them walked every second
     return bags

@@ -9,7 +9,7 @@ from indexer.analysis.analyzer import token_terms
 from indexer.analysis.parts import IDENTIFIER
 
 # Raise it when any field would give other terms, so that stores rebuild what they derived.
-REVISION = 3
+REVISION = 4
 
 _WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
 _OPAQUE = re.compile(r"https?://|[0-9a-f]{7,}$|#")

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 
 from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes
 from indexer.analysis.paths import is_generated, is_source
-from indexer.model import PullRequest
+from indexer.model import PullRequest, Record
+from indexer.refs import citations, parse_ref
 
 Parts = dict[str, Sequence[str]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
-# `#12`, `gh-12` and the address of an issue. Starting with a set of characters makes the scan quick.
-_REFERENCE = re.compile(
-    r"[#/-](?:(?<=#)|(?<=/)(?:issues|pull|merge_requests)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
-)
 _TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-\d{2,9}\b")  # in another tracker, such as SHOP-412
 _DIGITS = str.maketrans("", "", "0123456789")
 _MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
@@ -67,11 +64,22 @@ def sentences(body: str) -> list[str]:
 
 
 def references(pull: PullRequest) -> list[str]:
-    found = _REFERENCE.findall(f"{pull.title} {pull.body or ''}")
+    """List what it cites: "781" in its own repository, "tracker#7" in another, and tickets."""
+    found = []
+    for _, (repo, _, number) in citations(f"{pull.title} {pull.body or ''}"):
+        is_foreign = repo and (own := _own_names(pull)) and repo.last_name not in own
+        found.append(f"{repo.last_name}#{number}" if repo and is_foreign else str(number))
     found += _TICKET.findall(pull.title) if "-" in pull.title else ()
     if pull.head:  # such as fix-781
         found += _BRANCH_NUMBER.findall(pull.head.rpartition(":")[2].replace("_", "-"))
     return [*found, *map(str, pull.closes)] if pull.closes else found
+
+
+def _own_names(pull: PullRequest) -> set[str]:
+    """Return what its repository is known to be called. It keeps that name when its owner changes."""
+    names = {pull.home.rpartition("/")[2]} if isinstance(pull, Record) and pull.home else set()
+    ref = parse_ref(pull.url or "")
+    return names | {ref.repo.last_name} if ref and ref.repo else names
 
 
 def place_path(place: str) -> str:

@@ -75,7 +75,7 @@ def connect(
         patience: A rate limit that lasts more seconds than this is raised, and not waited out.
     """
     from indexer.forges.github.adapter import GitHub
-    from indexer.forges.github.transport import Transport
+    from indexer.forges.github.http import Transport
 
     host = Host.at(api_url or trusted_api_url(repo))
     if api_url:

@@ -124,7 +124,7 @@ def read_changes(history: History, pulls: Collection[PullRequest]) -> list[Chang
     """Return the change of each pull request, in order."""
     written = [written_changes(pull) for pull in pulls]
     routine = _routine_files(history, {path for paths, _ in written for path in paths})
-    return [Change(pull, history.repo, *own, routine) for pull, own in zip(pulls, written, strict=True)]
+    return [Change(pull, history.repo.path, *own, routine) for pull, own in zip(pulls, written, strict=True)]
 
 
 def _routine_files(history: History, paths: Iterable[str]) -> set[str]:

@@ -1,22 +1,22 @@
 """Reads what titles and descriptions say outright about how two pull requests relate."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import structs
 
+from indexer import refs
 from indexer.analysis.analyzer import analyze
-from indexer.model import PullRequest
+from indexer.model import PullRequest, Record
 
 Citation = Literal["replaces", "builds on", "backports", "reverts", "closes", "mentions"]
 
 _MAX_READ = 20_000
 _MAX_CITED = 20
 
-_CITATION = re.compile(r"(?:[\w.-]/(?P<name>[\w.-]{1,100})(?:#|/pull/|/issues/)|(?<![\w&])#|\b[gG][hH]-)$")
 _SHORT_CITATION = re.compile(r"(?<!\w)(?:#|[gG][hH]-)\d{1,10}\b")
-_NUMBER = re.compile(r"[#/-]([1-9]\d{0,8})\b")
-_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-$")
+_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-[1-9]\d{0,8}\b")
 _UP_TO_THE_NUMBER = r"[^\n.]{0,40}$"
 _LEADS: dict[Citation, re.Pattern[str]] = {
     "closes": re.compile(
@@ -89,34 +89,35 @@ class Citations(NamedTuple):
 def citations(pull: PullRequest, repo: str) -> Citations:
     """Read each citation, and the words before it that say what it means."""
     text = f"{pull.title}\n{(pull.body or '')[:_MAX_READ]}"
-    name = repo.partition("/")[2]  # a repository keeps it when its owner changes
     numbers: dict[int, Citation] = dict.fromkeys(pull.closes or (), "closes")
     closes = {f"#{number}" for number in numbers}
-    for found in _NUMBER.finditer(text):
-        start = found.start(1)
-        line = text[max(start - 120, 0) : start].rpartition("\n")[2]
-        lead, space, last_word = line.rpartition(" ")
-        if (
-            not last_word.endswith(("#", "-", "pull/", "issues/"))
-            or len(numbers) + len(closes) >= 2 * _MAX_CITED
-        ):
-            continue
-        if citation := _CITATION.search(last_word.lower()):
-            place = "#" if citation["name"] in (None, name) else f"{citation['name']}#"
-        elif ticket := _TICKET.search(last_word):
-            place = ticket[0]
-        else:
-            continue
-        lead = (lead + space).lower()
+    for start, place, number in sorted(_cited(text, repo)):
+        if len(numbers) + len(closes) >= 2 * _MAX_CITED:
+            break
+        lead = "".join(text[max(start - 120, 0) : start].rpartition("\n")[2].rpartition(" ")[:2]).lower()
         how: Citation = next((how for how, words in _LEADS.items() if words.search(lead)), "mentions")
         if how == "closes":
-            closes.add(place + found[1])
-        if place == "#" and numbers.get(int(found[1]), "mentions") == "mentions":
-            numbers[int(found[1])] = how
+            closes.add(f"{place}{number}")
+        if place == "#" and numbers.get(number, "mentions") == "mentions":
+            numbers[number] = how
     return Citations(numbers, closes)
 
 
-def without_numbers(pull: PullRequest) -> PullRequest:
+def _cited(text: str, repo: str) -> Iterator[tuple[int, str, int]]:
+    """Yield where each citation starts, its place, such as "#", "tracker#" or "SHOP-", and its number."""
+    name = repo.rpartition("/")[2]  # a repository keeps it when its owner changes
+    for start, ref in refs.citations(text):
+        if ref.repo and ref.repo.last_name != name:
+            yield start, f"{ref.repo.last_name}#", ref.number
+        elif ref.repo or not text[start - 1 : start].isalnum():  # `tracker#7` may be anywhere
+            yield start, "#", ref.number
+    for ticket in _TICKET.finditer(text):
+        project, _, number = ticket[0].partition("-")
+        if project != "GH":
+            yield ticket.start(), f"{project}-", int(number)
+
+
+def without_numbers(pull: Record) -> Record:
     """Prepare it for a search in another repository, where #12 is something else."""
     title, body = (_SHORT_CITATION.sub("", text) for text in (pull.title, pull.body or ""))
     return structs.replace(pull, number=0, title=title, body=body, closes=None, head=None)

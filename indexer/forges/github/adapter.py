@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from indexer.errors import InputError
 from indexer.forges.forge import Batch, ForgeError
-from indexer.forges.github.changes import Progress, read_changes
+from indexer.forges.github.http import ATTEMPTS, Transport
 from indexer.forges.github.listing import GraphqlLister, RestLister
+from indexer.forges.github.paging import Progress, read_changes
 from indexer.forges.github.replies import with_files
-from indexer.forges.github.transport import ATTEMPTS, Transport
 from indexer.model import Repository
 
 # REST's /user refuses the token of an app or a workflow.

@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from indexer.errors import InputError
 from indexer.forges.forge import ForgeError, MovedError, ReplacedError
+from indexer.forges.github.http import ATTEMPTS, OverloadError, Reply, Transport, graphql_errors
 from indexer.forges.github.replies import Json, from_graphql, from_rest
-from indexer.forges.github.transport import ATTEMPTS, OverloadError, Reply, Transport, graphql_errors
 from indexer.model import Record, Repository
 from indexer.refs import parse_repo
 
