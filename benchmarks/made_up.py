@@ -78,7 +78,7 @@ def staged(name: str, *, varied: bool = False) -> Iterator[Staged]:
                     ]
                     own = {pull.number: pull for pull in scene.pulls}
                     index.add(repo, [*crowd, *scene.pulls])
-                    history = index.store.history(repo)
+                    history = index.history(repo)
                     yield Staged(
                         case, history, kind, own[scene.first.number], scene.pulls[-1], scene.label, set(own)
                     )

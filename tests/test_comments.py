@@ -3,20 +3,21 @@
 # ruff: noqa: F811
 
 import re
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from graphql import parse, validate
 
 from indexer import Match
-from indexer.service.comments.plan import Plan
-from indexer.service.comments.posting import VIEWER, Poster
-from indexer.service.comments.text import MARKER, comment_text
-from indexer.sources.github.client import Client
-from indexer.sources.github.host import Host
-from indexer.sync import fetch_missing, sync
+from indexer.bot.comments import Plan
+from indexer.bot.markdown import MARKER, comment_text
+from indexer.forges import connect
+from indexer.forges.github.adapter import VIEWER
+from indexer.metadata import Metadata
+from indexer.sync import sync
 from tests.conftest import SHOP
-from tests.github_standin import TOKEN, bad_gateway
+from tests.github_standin import bad_gateway
 from tests.service_harness import BOT, REPO, comments, github, open_rounding_fix, shop_on_github  # noqa: F401
 from tests.test_github_schema import published  # noqa: F401
 
@@ -36,11 +37,11 @@ def run(embedded, github):
 
     def once():
         sync(embedded, REPO, diffs=False)
-        fetch_missing(embedded, REPO, 900)
-        fetch_missing(embedded, REPO, 901)
         plan = Plan(embedded, REPO)
-        with Client(Host.at(), TOKEN, wait=lambda *_: None) as client:
-            return list(Poster(client).apply(plan, plan.changes(plan.since())))
+        with closing(connect(plan.repo, wait=lambda *_: None)) as forge:
+            for number in (900, 901):
+                embedded.add(REPO, forge.pull(plan.repo, number).pulls)
+            return list(plan.apply(forge))
 
     return once
 
@@ -86,15 +87,15 @@ def test_a_strangers_comment_with_the_marker_is_ignored(repo, comments, run):
 def test_a_kill_between_posting_and_noting_leaves_no_extra_comment(
     repo, comments, run, embedded, monkeypatch, still_matches
 ):
-    note = Plan.note
+    record = Metadata.put
 
     def die_once_posted(*arguments):
         if comments.texts():
             raise KeyboardInterrupt
-        note(*arguments)
+        record(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "note", die_once_posted)
+        patch.setattr(Metadata, "put", die_once_posted)
         run()
     if not still_matches:
         embedded.mark(REPO, 901, 900, "distinct")

@@ -20,8 +20,8 @@ from indexer.analysis.fields import TEXT_FIELDS
 from indexer.analysis.tfidf import cosines, inverse_norms, query_vector
 from indexer.errors import StoreError
 from indexer.model import Changes
-from indexer.stores.elastic import documents
-from tests.elastic_checks import REPO, assert_frequencies, assert_sound, name_of, sources
+from indexer.stores.elastic import transport
+from tests.elastic_checks import REPO, assert_frequencies, assert_sound, key_of, name_of, records, sources
 from tests.elastic_proxy import proxy_for
 from tests.histories import Reference, assert_exact, random_pulls
 from tests.search_server import client_for
@@ -40,7 +40,9 @@ def test_frequencies_follow_any_run_of_changes(elastic_url, seed):
             numbers = rng.sample(range(1, 400), rng.choice([1, 1, 5, 40, 150]))
             writer = rng.choice([one, other])
             if held and rng.random() < 0.3:
-                assert writer.store.remove(REPO, numbers) == sum(bool(held.pop(n, None)) for n in numbers)
+                assert writer.store.remove(key_of(writer), numbers) == sum(
+                    bool(held.pop(n, None)) for n in numbers
+                )
             else:
                 seen += (pulls := random_pulls(numbers, seed=rng.randrange(3)))
                 writer.add(REPO, pulls)
@@ -60,7 +62,7 @@ def test_the_engine_itself_computes_the_sum_of_cosines(elastic_url):
         [search] = [request for request in proxy.requests if b"function_score" in request.body]
         found = proxy.forward(search)[1]["hits"]["hits"]
     expected = Reference(pulls).best(query, len(found))
-    assert len(found) < 20
+    assert len(found) < 40
     assert [hit["_score"] for hit in found] == pytest.approx([score for _, score in expected], abs=1e-5)
 
 
@@ -68,7 +70,7 @@ def test_candidates_are_the_best_by_the_sum_of_cosines(elastic_url):
     pulls = random_pulls(range(1, 501))
     with Index(elastic_url) as index:
         index.add(REPO, pulls)
-        history = index.store.history(REPO)
+        history = index.history(REPO)
         bag = count_terms([pulls[400]])
         wanted = field_of(bag.keys) >= len(TEXT_FIELDS)
         keys = bag.keys[wanted]
@@ -85,9 +87,10 @@ def test_norms_renew_themselves_as_a_repository_grows(elastic_url):
     with Index(elastic_url) as index:
         for start in range(0, 400, 20):
             index.add(REPO, pulls[start : start + 20])
-            oldest = min(source["normed_at"] for source in sources(elastic_url, "pull").values())
-            assert oldest >= (start + 20) * 15 / 16
-        history = index.store.history(REPO)
+            [head] = sources(elastic_url, "snapshot").values()
+            assert head["snapshot"]["size"] >= (start + 20) * 15 / 16
+            assert head["snapshot"]["lag"] == 0
+        history = index.history(REPO)
         bags, norms = history.rows([1])
         np.testing.assert_array_equal(bags.keys, count_terms(pulls[:1]).keys)
         np.testing.assert_allclose(norms, inverse_norms(bags, history.frequencies(bags.keys), 400), rtol=0.05)
@@ -104,6 +107,69 @@ def test_adding_one_and_finding_take_few_small_requests(elastic_url):
         proxy.requests.clear()
         index.find(REPO, 5, method="tfidf")
         assert len(proxy.requests) <= 4
+
+
+def test_frequencies_cost_one_request_however_often_they_are_read(elastic_url):
+    pulls = random_pulls(range(1, 2001))
+    with Index(elastic_url) as writer:
+        writer.add(REPO, pulls)
+        writer.add(REPO, random_pulls([5, 2001], seed=1))
+        writer.add(REPO, random_pulls([5, 6, 2001], seed=2))
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
+        history = reader.history(REPO)
+        assert not any(b'"sort":"number"' in request.body for request in proxy.requests), "it counted afresh"
+        proxy.requests.clear()
+        for pull in pulls[:5]:
+            history.frequencies(count_terms([pull]).keys)
+        assert len(proxy.requests) == 1
+
+
+def test_full_gives_the_embedded_verdicts_after_each_small_write(elastic_url, embedded):
+    pulls = random_pulls(range(1, 801))
+    twin = PullRequest(title="Stop the zebra from grazing", body="It eats quokka fodder.", files=("zoo.py",))
+    with Index(elastic_url) as writer, Index(elastic_url) as reader:
+        for index in (writer, embedded):
+            index.add(REPO, pulls)
+        for number in (801, 802, 7, 803, 8, 804):
+            for index in (writer, embedded):
+                index.add(REPO, [structs.replace(twin, number=number)])
+            ours, theirs = (
+                {match.number: match.verdict for match in index.find(REPO, 801) if match.verdict}
+                for index in (reader, embedded)
+            )
+            assert ours == theirs
+        assert ours
+
+
+def test_a_write_that_misses_a_new_snapshot_is_still_counted(elastic_url):
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as slow, Index(elastic_url) as quick:
+        quick.add(REPO, first := random_pulls(range(1, 301)))
+
+        def overtaken(request):
+            if request.is_bulk:
+                proxy.answer = checked
+                quick.add(REPO, random_pulls(range(301, 451)))
+            return proxy.forward(request)
+
+        def checked(request):
+            assert_frequencies(quick, records(quick), first)
+            return proxy.forward(request)
+
+        proxy.answer = overtaken
+        assert slow.add(REPO, random_pulls([5, 451], seed=1)) == Changes(added=1, updated=1)
+    [head] = sources(elastic_url, "snapshot").values()
+    assert head["snapshot"]["size"] == len(assert_sound(elastic_url, first)) == 451
+
+
+def test_a_first_load_that_was_cut_off_is_listed_and_can_be_removed(elastic_url):
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as doomed:
+        proxy.answer = cutting(proxy, 2)
+        with pytest.raises(StoreError, match="Cannot reach"):
+            doomed.add(REPO, random_pulls(range(1, 101)))
+    with Index(elastic_url) as index:
+        assert [status.repo for status in index.status()] == [REPO]
+        index.remove(REPO)
+        assert (index.status(), sources(elastic_url, "pull")) == ([], {})
 
 
 def test_an_older_version_never_overwrites_one_that_slipped_in(elastic_url):
@@ -133,6 +199,23 @@ def test_rival_writers_of_the_same_pull_requests_end_with_the_newest(elastic_url
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(write, versions[::-1]), Changes()).added == 600
     assert assert_sound(elastic_url, versions[0]) == versions[-1]
+
+
+def test_rival_writers_leave_a_snapshot_that_needs_no_recount(elastic_url):
+    def write(seed):
+        rng = random.Random(seed)
+        with Index(elastic_url) as index:
+            for step in range(8):
+                index.add(REPO, random_pulls(rng.sample(range(1, 700), rng.choice([1, 5, 60])), seed=step))
+                index.store.remove(key_of(index), rng.sample(range(1, 700), step % 2))
+
+    with Index(elastic_url) as index, ThreadPoolExecutor(4) as pool:
+        index.add(REPO, first := random_pulls(range(1, 601), seed=9))
+        list(pool.map(write, range(4)))
+    pulls = assert_sound(elastic_url, first)
+    with proxy_for(elastic_url) as proxy, Index(proxy.url) as reader:
+        assert_frequencies(reader, pulls)
+        assert not any(b'"sort":"number"' in request.body for request in proxy.requests)
 
 
 def test_a_write_whose_reply_was_lost_counts_once(elastic_url):
@@ -198,7 +281,7 @@ def test_a_killed_command_can_be_run_again(elastic_url, tmp_path, prdup):
 
 
 def test_a_full_disk_is_named_and_loses_nothing(elastic_url, monkeypatch):
-    monkeypatch.setattr(documents, "ITEM_RETRIES", 0)
+    monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0)
     held, more = random_pulls(range(1, 51)), random_pulls(range(40, 101), seed=1)
     with Index(elastic_url) as index, closing(client_for(elastic_url)) as raw:
         index.add(REPO, held)
@@ -212,7 +295,7 @@ def test_a_full_disk_is_named_and_loses_nothing(elastic_url, monkeypatch):
         assert index.add(REPO, more) == Changes(added=50, updated=11)
 
 
-@pytest.mark.parametrize("kind", ["page", "table", "retired"])
+@pytest.mark.parametrize("kind", ["page", "snapshot"])
 def test_lost_derived_documents_change_no_answer(elastic_url, kind):
     first = random_pulls(range(1, 301))
     with Index(elastic_url) as index, closing(client_for(elastic_url)) as raw:
@@ -221,18 +304,17 @@ def test_lost_derived_documents_change_no_answer(elastic_url, kind):
         lost = sources(elastic_url, kind)
         assert lost
         for one in lost:
-            raw.delete(index=name_of(elastic_url), id=one, routing=REPO)
+            raw.delete(index=name_of(elastic_url), id=one, routing=key_of(index))
     assert len(assert_sound(elastic_url, first)) == 300
 
 
-def test_a_search_outlives_the_table_that_it_began_with(elastic_url):
+def test_a_search_outlives_the_snapshot_that_it_began_with(elastic_url):
     pulls = random_pulls(range(1, 301))
     with Index(elastic_url) as writer, Index(elastic_url) as reader:
         writer.add(REPO, random_pulls(range(1, 301), seed=1))
-        history, pages = reader.store.history(REPO), sources(elastic_url, "page")
+        history, pages = reader.history(REPO), sources(elastic_url, "page")
         writer.add(REPO, pulls)
         assert not pages.keys() & sources(elastic_url, "page").keys()
-        assert sources(elastic_url, "retired") == {}
         keys, counts = np.unique(count_terms(pulls).keys, return_counts=True)
         np.testing.assert_array_equal(history.frequencies(keys), counts)
 
@@ -251,10 +333,10 @@ def test_thousands_of_marks_are_all_read(elastic_url):
     others = tuple(range(2, 2502))
     with Index(elastic_url) as writer, Index(elastic_url) as reader:
         writer.add(REPO, [PullRequest(number=1, title="Fix", distinct_from=others)])
-        assert reader.store.history(REPO).marks[1] == dict.fromkeys(others, "distinct")
+        assert reader.history(REPO).marks[1] == dict.fromkeys(others, "distinct")
         for mark in ("duplicate", "distinct", None):
             writer.mark(REPO, 1, 2, mark)
-            assert reader.store.history(REPO).marks[1].get(2) == mark
+            assert reader.history(REPO).marks[1].get(2) == mark
 
 
 def test_export_piped_into_index_moves_a_repository(elastic_url, embedded, prdup):

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 
+from tests.elastic_checks import records
 from tests.histories import Reference, assert_exact, random_pulls, write_lines
 from tests.search_server import client_for
 
@@ -15,7 +16,7 @@ COMMAND = "import filelock, indexer.index, indexer.stores.{}, indexer.cli as c; 
 
 
 def assert_answers_match_records(index):
-    pulls = list(index.store.records(REPO))
+    pulls = records(index)
     assert_exact(index, REPO, Reference(pulls), pulls[2])
 
 
@@ -51,7 +52,7 @@ def test_fifty_kills_lose_nothing_and_leave_exact_answers(index, store_location,
             assert_answers_match_records(index)
             index.add(REPO, [])  # shows what was written but not yet searchable
 
-        stored, new = list(index.store.records(REPO)), arriving + held[count:]
+        stored, new = records(index), arriving + held[count:]
         if process.returncode == 0:
             assert stored == new
         elif kind == "embedded":

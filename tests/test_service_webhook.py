@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 
 from indexer import PullRequest
-from indexer.service.tokens import Tokens
+from indexer.access import Tokens
 from indexer.sync import sync
 from tests.github_standin import GitHub
 from tests.gitrepo import shop  # noqa: F401
@@ -35,7 +35,7 @@ def repo(github):
 
 
 def stored(index, number):
-    return index.store.history(REPO).pulls([number], diffs=True).get(number)
+    return index.history(REPO).pulls([number], diffs=True).get(number)
 
 
 def settle(service, repo):
@@ -177,7 +177,9 @@ def test_a_repository_from_a_file_is_followed_from_its_first_delivery(embedded, 
     assert eventually(lambda: stored(embedded, 701)).title == "Add gift cards as a payment method"
 
 
-def test_nobody_can_make_the_service_fetch_what_it_was_not_given(embedded, repo, serve, github):
+def test_nobody_can_make_the_service_fetch_what_it_was_not_given(
+    embedded, repo, serve, github, monkeypatch, tmp_path
+):
     private = github.repo("acme/private", private=True)
     for some in (private, github.repo("acme/uploaded"), github.repo("acme/moved")):
         some.put(1, "A secret plan")
@@ -189,9 +191,10 @@ def test_nobody_can_make_the_service_fetch_what_it_was_not_given(embedded, repo,
         elsewhere.repo("acme/elsewhere").put(1, "On another host")
         sync(embedded, "acme/elsewhere", api_url=elsewhere.api_url, diffs=False)
         elsewhere.requests.clear()
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "the service's user"))
         service = serve(None, "--sync-every", 0)
         record = {"number": 2, "title": "Mine", "url": f"{elsewhere.site}/acme/private/pull/1"}
-        token = Tokens(embedded.store).create("team", ["acme/uploaded"], write=True)
+        token = Tokens(embedded).create("team", ["acme/uploaded"], write=True)
         assert service.request("POST", "/api/repos/acme/uploaded/pulls", token, json=record).ok
         for payload in (delivery(private, 1), moved, delivery(elsewhere.repo("acme/elsewhere"), 1)):
             assert service.deliver(payload).json() == {"status": "accepted"}

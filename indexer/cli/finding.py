@@ -1,24 +1,30 @@
 """`prdup find`."""
 
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
 
-from indexer.cli.display import say
-from indexer.cli.matches import show_matches
+from indexer import refs
+from indexer.cli.display import Cell, number_cell, print_json, say, show_table
 from indexer.cli.options import complete_repo, json_option, parse_number, parse_repo, with_index
-from indexer.cli.text import print_json
-from indexer.errors import UnknownPullRequestError
+from indexer.errors import InputError, NotIndexedError
+from indexer.interface import Api
 from indexer.model import MAX_K, Match, Method, PullRequest
 
-if TYPE_CHECKING:
-    from indexer.index import Index
-
-_PULL_URL = re.compile(r"(?:https?://)?[^/]+/([^/]+/[^/]+)/(?:pulls?|-/merge_requests)/(\d+)(?:[/?#].*)?")
 _LIKELY_DUPLICATE = 3
+_STYLES = {
+    "likely": "bold red",
+    "possible": "yellow",
+    "related": "cyan",
+    "open": "green",
+    "merged": "magenta",
+    "closed": "dim",
+}
+_FIELDS_A_LINE = 5
 
 
 @click.command()
@@ -44,7 +50,7 @@ _LIKELY_DUPLICATE = 3
 @json_option
 @with_index
 def find(
-    index: "Index",
+    index: Api,
     targets: tuple[str, ...],
     title: str | None,
     body: str | None,
@@ -64,34 +70,47 @@ def find(
     """
     if check and search["method"] != "full":
         raise click.UsageError("--check needs verdicts, and only --method full gives them.")
-    repo, numbers = _parse_targets(targets, branch)
+    repo, numbers = _parse_targets(targets) if targets or not branch else (_repo_of_clone(index), [])
     draft = _draft(title, body, body_file, branch)
     if bool(numbers) == bool(draft):
         raise click.UsageError("Give either pull-request numbers, or --title, --body or --branch.")
     queries: list[int | PullRequest] = [draft] if draft else [*numbers]
-    answers = [_find(index, repo, query, search) for query in queries]
+    repo = index.name(repo)
+    answers = [index.find(repo, query, fetch=True, **search) for query in queries]
     for query, matches in zip(queries, answers, strict=True):
         number = query if isinstance(query, int) else None
         if as_json:
             print_json({"repo": repo, "number": number, "matches": matches})
         elif matches:
-            show_matches(repo, matches, f"Like {repo}#{number}" if number else f"In {repo}")
+            _show_matches(repo, matches, f"Like {repo}#{number}" if number else f"In {repo}")
         else:
             say(f"Nothing in {repo} is like {f'#{number}' if number else 'that'}.")
     if check and any(match.verdict == "likely" for matches in answers for match in matches):
         raise click.exceptions.Exit(_LIKELY_DUPLICATE)
 
 
-def _parse_targets(targets: tuple[str, ...], branch: bool) -> tuple[str, list[int]]:
-    if not targets:
-        if not branch:
-            raise click.UsageError("Give OWNER/NAME and a number, or a pull request's URL.")
-        from indexer.sources.git import default_repo
+def _repo_of_clone(index: Api) -> str:
+    """Name the remote's repository. One from files has no sure host, so its path is enough."""
+    from indexer.sources.git import default_repo
 
-        return parse_repo(default_repo(Path.cwd())), []
+    remote = default_repo(Path.cwd())
+    with suppress(NotIndexedError):
+        return index.name(remote)
+    with suppress(NotIndexedError, InputError):
+        [namesake] = index.status(refs.parse_repo(remote).path)
+        if namesake.on_github is None:
+            return namesake.repo
+    return remote
+
+
+def _parse_targets(targets: tuple[str, ...]) -> tuple[str, list[int]]:
+    if not targets:
+        raise click.UsageError("Give OWNER/NAME and a number, or a pull request's URL.")
     first, *numbers = targets
-    if found := _PULL_URL.fullmatch(first) or re.fullmatch(r"([^#]+)#(\d+)", first):
-        first, numbers = found[1], [found[2], *numbers]
+    if (ref := refs.parse_ref(first)) and ref.repo:
+        if ref.kind == "issue":
+            raise click.UsageError("That is the address of an issue. Give a pull request's.")
+        first, numbers = str(ref.repo), [str(ref.number), *numbers]
     return parse_repo(first), [parse_number(number) for number in numbers]
 
 
@@ -110,12 +129,24 @@ def _draft(title: str | None, body: str | None, body_file: str | None, branch: b
     return None if title is None and body is None else PullRequest(title=title or "", body=body)
 
 
-def _find(index: "Index", repo: str, query: int | PullRequest, search: dict[str, Any]) -> list[Match]:
-    try:
-        return index.find(repo, query, **search)
-    except UnknownPullRequestError:
-        from indexer.sync import fetch_missing
+def _show_matches(repo: str, matches: Sequence[Match], title: str) -> None:
+    columns = {
+        "PR>": [number_cell(repo, match) for match in matches],
+        "Score>": [Cell(f"{match.score:.2f}") for match in matches],
+        "Verdict": [_word_cell(match.verdict) for match in matches],
+        "State": [_word_cell(match.state) for match in matches],
+        "Title": [_explained(match) for match in matches],
+    }
+    if not any(match.verdict for match in matches):
+        del columns["Verdict"]
+    show_table(list(columns), list(zip(*columns.values(), strict=True)), title=title)
 
-        if isinstance(query, int) and fetch_missing(index, repo, query):
-            return index.find(repo, query, **search)
-        raise
+
+def _word_cell(word: str | None) -> Cell:
+    return Cell(word, _STYLES[word]) if word else Cell("-", "dim")
+
+
+def _explained(match: Match) -> Cell:
+    fields = [f"{name} {cosine:.2f}" for name, cosine in match.fields.items()]
+    lines = [", ".join(fields[at : at + _FIELDS_A_LINE]) for at in range(0, len(fields), _FIELDS_A_LINE)]
+    return Cell(match.title, notes=[*match.reasons, *lines, match.url])

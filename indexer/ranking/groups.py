@@ -32,7 +32,7 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
     )
     best = [link for _, link in sorted({link.pull.number: link for link in merged}.items())]
     covered, partly = (tuple(link for link in best if link.match.covers is whole) for whole in (True, False))
-    return Scan(history.repo, len(headings), tuple(groups), covered, partly)
+    return Scan(history.repo.name, len(headings), tuple(groups), covered, partly)
 
 
 def _cluster(strong: list[Link], links: list[Link], marks: Marks) -> list[tuple[set[int], list[Link]]]:

@@ -27,12 +27,13 @@ _DROPPED = {
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
-    "GIT_INDEX_FILE",
     "GIT_NAMESPACE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_DIFF_OPTS",
 }
 _ALWAYS = {
+    # There is no such file. Just to read the user's sparse index, git may write trees to the clone.
+    "GIT_INDEX_FILE": "prdup-reads-no-index",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
@@ -77,7 +78,7 @@ def git(
 
 
 def ask(directory: Path, *arguments: str) -> str:
-    """A short answer, which is empty when git has none."""
+    """Return git's short answer, which is empty when it has none."""
     try:
         return text(git(directory, *arguments)).strip()
     except GitError:

@@ -1,0 +1,140 @@
+"""Decides who may reach what, by tokens, browser sessions and the sign-in link."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from indexer.errors import InputError
+from indexer.forges import default_host
+from indexer.metadata import Grant, Session, SignInLink, owner_scope
+from indexer.refs import parse_repo
+
+if TYPE_CHECKING:
+    from indexer.index import Index
+
+SESSION_LIFE = timedelta(days=30)
+LINK_LIFE = timedelta(hours=24)
+# The token behind the session that the sign-in link opens, so that it is listed and revoked like any other.
+LINK_TOKEN = "sign-in-link"
+
+
+class Tokens:
+    """Issues and checks the secrets of an index, which keeps only their hashes."""
+
+    def __init__(self, index: "Index") -> None:
+        self._catalog, self._metadata = index.catalog, index.metadata()
+
+    def create(self, name: str, scopes: Iterable[str], *, write: bool = False) -> str:
+        """Make a token and return its secret, which cannot be read again.
+
+        Args:
+            name: What lists, logs and marks call it.
+            scopes: Repositories, which it follows through renames, or OWNER/* for all of an owner's.
+            write: Whether it may also mark pairs and upload.
+        """
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII) or name == LINK_TOKEN:
+            raise InputError(f"{name[:80]!r} cannot name a token. Use up to 64 letters, digits and ._-")
+        if name in self._names().values():
+            raise InputError(f"There is already a token named {name}. Revoke it, or choose another name.")
+        grant = Grant(name, tuple(sorted(set(map(self._bind, scopes)))), write, _now())
+        self._end_links()
+        return self._issue(grant)
+
+    def grants(self) -> list[Grant]:
+        """List the tokens for a person to read, with today's names in place of their scopes."""
+        return [
+            replace(grant, scopes=tuple(sorted(filter(None, map(self._describe, grant.scopes)))))
+            for grant in sorted(self._metadata.list(Grant).values(), key=lambda grant: grant.name)
+        ]
+
+    def revoke(self, name: str) -> None:
+        """End a token and its sessions."""
+        digests = [digest for digest, other in self._names().items() if other == name]
+        if not digests:
+            raise InputError(f"No token is named {name[:80]!r}. `prdup token list` shows the names.")
+        self._metadata.delete(Grant, *digests)
+
+    def for_token(self, secret: str) -> Grant | None:
+        return self._metadata.get(Grant, _digest(secret))
+
+    def for_session(self, secret: str) -> Grant | None:
+        session = self._metadata.get(Session, _digest(secret))
+        return self._metadata.get(Grant, session.token) if session and session.expires_at > _now() else None
+
+    def sign_in(self, token: str) -> str | None:
+        """Start a session for a valid token, so that no cookie holds the token itself."""
+        if not self.for_token(token):
+            return None
+        sessions = self._metadata.list(Session)
+        self._metadata.delete(Session, *(name for name in sessions if sessions[name].expires_at <= _now()))
+        return self._issue(Session(_digest(token), _now() + SESSION_LIFE))
+
+    def sign_out(self, session: str) -> None:
+        self._metadata.delete(Session, _digest(session))
+
+    def first_link(self) -> str | None:
+        """Return a code that signs one browser in to everything, unless somebody has made a token."""
+        if self._has_team_tokens():
+            return None
+        self._end_links()
+        return self._issue(SignInLink(_now() + LINK_LIFE))
+
+    def redeem(self, code: str) -> str | None:
+        """Exchange a link's code for a session, once, unless somebody has made a token."""
+        link = self._metadata.get(SignInLink, _digest(code))
+        if not link or link.expires_at <= _now() or self._has_team_tokens():
+            return None
+        if not self._metadata.swap(SignInLink, _digest(code), link, None):
+            return None
+        self._metadata.delete(
+            Grant, *(digest for digest, name in self._names().items() if name == LINK_TOKEN)
+        )
+        return self.sign_in(self._issue(Grant(LINK_TOKEN, ("*",), True, _now())))
+
+    def _bind(self, scope: str) -> str:
+        """Turn a repository's name into its key, and tie OWNER/* to one host."""
+        if not scope.endswith("/*"):
+            return scope if scope == "*" else self._catalog.reserve(parse_repo(scope)).key
+        host, path = parse_repo(f"{scope[:-1]}x")
+        if path.count("/") > 1:
+            raise InputError(f"{scope[:-2]} is a subgroup. Give its top group, or its repositories.")
+        if not host:
+            owned = [repo for repo in self._catalog.repositories() if repo.path.startswith(path[:-1])]
+            host, *others = sorted({repo.host for repo in owned}) or [default_host()]
+            if others:
+                raise InputError(f"{scope[:-2]} is on {host} and {' and '.join(others)}. Write HOST/OWNER.")
+        return owner_scope(host, path)
+
+    def _describe(self, scope: str) -> str | None:
+        if scope.endswith("*"):
+            return scope.removeprefix(f"{default_host()}/")
+        repo = self._catalog.by_key(scope)
+        return (self._catalog.find(repo.address) or repo).name if repo else None
+
+    def _end_links(self) -> None:
+        self._metadata.delete(SignInLink, *self._metadata.list(SignInLink))
+
+    def _names(self) -> dict[str, str]:
+        return {digest: grant.name for digest, grant in self._metadata.list(Grant).items()}
+
+    def _has_team_tokens(self) -> bool:
+        return any(name != LINK_TOKEN for name in self._names().values())
+
+    def _issue(self, value: Grant | Session | SignInLink) -> str:
+        secret = f"prdup_{secrets.token_urlsafe(32)}"
+        self._metadata.put(value, _digest(secret))
+        return secret
+
+
+def _digest(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)

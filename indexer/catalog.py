@@ -1,0 +1,178 @@
+"""Which repository a name means, and how repositories are added, renamed and tied to their forge."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
+from indexer.forges import default_host
+from indexer.forges.forge import Batch, Forge, ReplacedError
+from indexer.metadata import CATALOG, Lookup
+from indexer.model import Address, Repository
+from indexer.refs import parse_repo
+from indexer.stores.protocol import History, Store
+
+
+class Catalog:
+    """The repositories of a store. One that `visible` refuses is treated as though it did not exist."""
+
+    def __init__(self, store: Store) -> None:
+        self.visible: Callable[[Repository], bool] = lambda _: True
+        self._store, self._metadata = store, store.metadata(CATALOG)
+        # By path: a revision of the catalog, and the path's holders as of then or later.
+        self._queried: dict[str, tuple[object, list[Repository]]] = {}
+
+    def repositories(self) -> list[Repository]:
+        """Return the indexed repositories, by name."""
+        indexed = list(filter(self._shows, map(self._checked, self._metadata.list(Repository).values())))
+        paths = Counter(repo.path for repo in indexed)
+        named = [replace(repo, shares_path=paths[repo.path] > 1) for repo in indexed]
+        return sorted(named, key=lambda repo: repo.name)
+
+    def by_key(self, key: str) -> Repository | None:
+        repo = self._metadata.get(Repository, key)
+        return repo and self._checked(repo)
+
+    def find(self, address: Address) -> Repository | None:
+        """Return the indexed repository at an address, if there is one."""
+        return self._choose(address, self._holders(address.path))
+
+    def resolve(self, name: str) -> Repository:
+        """Return the indexed repository that a name means, or say why there is none."""
+        address = parse_repo(name)
+        if repo := self.find(address):
+            return repo
+        raise self._absence(address)
+
+    def history(self, name: str) -> History:
+        """Open a repository for a query. While the catalog is unchanged, the name is not looked up again."""
+        address, revision = parse_repo(name), None
+        checked, holders = self._queried.get(address.path, (None, []))
+        with suppress(InputError, NotIndexedError):
+            if repo := self._choose(address, holders):
+                snapshot = self._store.snapshot(repo.pulls)
+                if (revision := snapshot.catalog_revision) == checked:
+                    return History(repo, snapshot)
+        holders = self._holders(address.path)
+        with suppress(NotIndexedError):  # it was removed a moment ago
+            if repo := self._choose(address, holders):
+                self._queried[address.path] = revision, holders
+                return History(repo, self._store.snapshot(repo.pulls))
+        raise self._absence(address)
+
+    def require_reach(self, address: Address) -> Repository:
+        """Return the repository that a write to an address would go to. A new one has no key yet."""
+        if repo := self.find(address):
+            return repo
+        host = address.host or default_host()
+        repo = self._at(Address(host, address.path)) or Repository(key="", host=host, path=address.path)
+        if not self.visible(repo):
+            raise self._absence(address)
+        return repo
+
+    def reserve(self, address: Address) -> Repository:
+        """Return the repository at an address, giving it a key if it has none. That does not index it."""
+        while True:
+            lookup, repo = self._metadata.get(Lookup, address.path), self.require_reach(address)
+            if repo.key:
+                return repo
+            repo = replace(repo, key=os.urandom(8).hex())
+            self._metadata.put(repo, repo.key)
+            if self._enter(repo.key, address.path, lookup):
+                return repo
+            self._metadata.delete(Repository, repo.key)  # another writer was first
+
+    def update(self, repo: Repository, **changes: Any) -> Repository:
+        """Change some of a repository's fields, keeping what other writers have done to the rest."""
+        while stored := self._metadata.get(Repository, repo.key):
+            changed = replace(stored, **changes)
+            if changed == stored or self._metadata.swap(Repository, repo.key, stored, changed):
+                break
+        return replace(repo, **changes)
+
+    def rename(self, repo: Repository, path: str) -> Repository:
+        """Give a repository another path on its host. Two histories are never merged."""
+        if path == repo.path:
+            return repo
+        while True:
+            lookup, held = self._metadata.get(Lookup, path), self._at(Address(repo.host, path))
+            if held and held.key != repo.key:
+                if held.indexed:
+                    raise InputError(
+                        f"{repo.name} cannot take the name {path}, because another repository is indexed "
+                        "under it. Remove one of the two with `prdup remove`."
+                    )
+                self._metadata.delete(Repository, held.key)
+            if self._enter(repo.key, path, lookup):
+                break
+        former = tuple(old for old in (*repo.former_paths, repo.path) if old != path)
+        renamed = self.update(repo, path=path, former_paths=former)
+        return self.find(renamed.address) or renamed
+
+    def bind(self, repo: Repository, forge: Forge, batch: Batch) -> Repository:
+        """Record the id in a forge's answer. A repository that has that id already is renamed to this one."""
+        if (repo.forge_id, repo.api_url) == (batch.forge_id, forge.api_url):
+            return repo
+        if repo.api_url and not repo.forge_id and self._contradicts(repo, batch):
+            raise ReplacedError(repo)
+        name, held = f"{repo.host}#{batch.forge_id}", self._at(repo.address)
+        for same in self._holders(name):
+            if same.indexed or not (held and held.indexed):
+                held = self.rename(same, repo.path)
+        if held and not held.indexed and held.forge_id not in (None, batch.forge_id):
+            # The tokens of a removed repository must not reach the one that took its name.
+            self._metadata.delete(Repository, held.key)
+        repo = self.reserve(repo.address)
+        self._metadata.put(Lookup((repo.key,)), name)
+        return self.update(repo, forge=forge.kind, forge_id=batch.forge_id, api_url=forge.api_url)
+
+    def _contradicts(self, repo: Repository, batch: Batch) -> bool:
+        """Format 1 kept no id, but the pull requests of the same repository keep their opening dates."""
+        opened = {pull.number: pull.created_at for pull in batch.pulls}
+        stored = self._store.snapshot(repo.pulls).pulls(list(opened)).values()
+        agree = [old.created_at == opened[old.number] for old in stored if old.created_at and old.updated_at]
+        return bool(agree) and not any(agree)
+
+    def _checked(self, repo: Repository) -> Repository:
+        """Notice the records of a first write that was cut short before it could say that they are there."""
+        with suppress(NotIndexedError):
+            if not repo.indexed and self._store.status(repo.pulls):
+                return replace(repo, indexed=True)
+        return repo
+
+    def _holders(self, name: str) -> list[Repository]:
+        lookup = self._metadata.get(Lookup, name) or Lookup()
+        return list(filter(None, map(self.by_key, lookup.keys)))
+
+    def _at(self, address: Address) -> Repository | None:
+        """Return the repository that holds an address, even if it is not indexed or not visible."""
+        return next((repo for repo in self._holders(address.path) if repo.address == address), None)
+
+    def _enter(self, key: str, path: str, lookup: Lookup | None) -> bool:
+        """Add a key to a path's lookup, unless that has changed since it was read."""
+        keys = tuple(dict.fromkeys((*(lookup.keys if lookup else ()), key)))
+        return self._metadata.swap(Lookup, path, lookup, Lookup(keys))
+
+    def _shows(self, repo: Repository) -> bool:
+        return repo.indexed and self.visible(repo)
+
+    def _choose(self, address: Address, holders: list[Repository]) -> Repository | None:
+        namesakes = [repo for repo in holders if repo.path == address.path and self._shows(repo)]
+        fitting = [repo for repo in namesakes if address.host in (None, repo.host)]
+        if len(fitting) > 1:
+            names = " and ".join(sorted(str(repo.address) for repo in fitting))
+            raise InputError(f"{address} is the name of {names}. Write the one that you mean.")
+        if not fitting:
+            return None
+        return replace(fitting[0], shares_path=True) if len(namesakes) > 1 else fitting[0]
+
+    def _absence(self, address: Address) -> NotIndexedError:
+        for repo in reversed(self._holders(address.path)):
+            if address.path in repo.former_paths and address.host in (None, repo.host) and self._shows(repo):
+                new = (self.find(repo.address) or repo).name
+                return NotIndexedError(f"{address} was renamed. Ask for {new} instead.")
+        return UnknownRepositoryError(str(address))

@@ -1,0 +1,148 @@
+"""Calls the API of `prdup serve`, and defines the JSON that the two exchange."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from tempfile import TemporaryFile
+from typing import Any, TypeVar
+
+import msgspec
+import requests
+
+from indexer.errors import InputError, NotIndexedError, PrdupError, StoreError
+from indexer.interface import Api
+from indexer.model import Changes, Decision, Match, Method, PullRequest, Scan, Status
+from indexer.refs import parse_repo, url_path
+
+T = TypeVar("T")
+
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:[1-9]\d{0,4})?(/[^@?#]*)?", re.IGNORECASE)
+_TIMEOUTS = (10, 3600)  # to connect, and for an upload to be indexed
+_ERRORS: dict[int, type[PrdupError]] = {404: NotIndexedError, 413: InputError, 422: InputError}
+
+
+class Found(msgspec.Struct, frozen=True):
+    """These are the matches of one query, best first, as `prdup find --json` prints them."""
+
+    repo: str
+    number: int | None
+    matches: list[Match]
+
+
+class Marking(msgspec.Struct, frozen=True):
+    """A person decided this about a pair."""
+
+    mark: Decision
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """A request failed for this reason, which is fit to show as it is."""
+
+    detail: str
+
+
+class RemoteIndex(Api):
+    """Offers the methods of `Index` that work through a server, with one of its tokens.
+
+    Args:
+        server: The address of `prdup serve`.
+        token: A secret from `prdup token create`.
+    """
+
+    def __init__(self, server: str, token: str) -> None:
+        if not _ADDRESS.fullmatch(server):  # the message leaves it out, because it may hold a password
+            raise InputError(
+                "The server must be an address like https://prdup.example.com, with no user or query."
+            )
+        self._server = server.rstrip("/")
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):
+            raise InputError(f"Set PRDUP_TOKEN to a token for {self._server}, from `prdup token create`.")
+
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = f"Bearer {token}"
+            return request
+
+        self._session = requests.Session()
+        self._session.auth = authorize  # a plain header would give way to ~/.netrc
+
+    def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes:
+        # Written out first, so that a bad record stops the upload before it starts.
+        with TemporaryFile() as file:
+            file.writelines(_json(pull) + b"\n" for pull in pulls)
+            file.seek(0)
+            return self._call("POST", f"/{url_path(repo)}/pulls", Changes, data=file)
+
+    def find(
+        self,
+        repo: str,
+        query: int | PullRequest,
+        *,
+        k: int = 10,
+        method: Method = "full",
+        earlier: bool = False,
+        also_in: Sequence[str] = (),
+        fetch: bool = False,
+    ) -> list[Match]:
+        path = f"/{url_path(repo)}"
+        params = {"k": k, "method": method, "earlier": earlier, "in": also_in}
+        if isinstance(query, PullRequest):
+            return self._call("POST", f"{path}/duplicates", Found, params=params, data=_json(query)).matches
+        params["fetch"] = fetch
+        return self._call("GET", f"{path}/pulls/{query:d}/duplicates", Found, params=params).matches
+
+    def name(self, repo: str) -> str:
+        address = parse_repo(repo)
+        return self.status(repo)[0].repo if address.host else address.path
+
+    def scan(self, repo: str, *, on_progress: Callable[[], object] | None = None) -> Scan:
+        return self._call("GET", f"/{url_path(repo)}/scan", Scan)
+
+    def mark(self, repo: str, a: int, b: int, mark: Decision | None) -> None:
+        path = f"/{url_path(repo)}/marks/{a:d}/{b:d}"
+        self._send("PUT" if mark else "DELETE", path, data=_json(Marking(mark)) if mark else None)
+
+    def status(self, repo: str | None = None) -> list[Status]:
+        if repo:
+            return [self._call("GET", f"/{url_path(repo)}", Status)]
+        return self._call("GET", "", list[Status])
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _call(self, method: str, path: str, kind: type[T], **options: Any) -> T:
+        return self._read(self._send(method, path, **options), kind)
+
+    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
+        url = f"{self._server}/api/repos{path}"
+        try:
+            reply = self._session.request(method, url, allow_redirects=False, timeout=_TIMEOUTS, **options)
+        except requests.RequestException as error:
+            raise StoreError(f"Cannot reach {self._server}: {_cause(error)}") from error
+        if reply.is_redirect:
+            raise StoreError(
+                f"{self._server} redirects to {reply.headers['Location'][:200]}, and the token does not "
+                "follow redirects. Give --server the final address."
+            )
+        if not reply.ok:
+            raise _ERRORS.get(reply.status_code, StoreError)(self._read(reply, Problem).detail)
+        return reply
+
+    def _read(self, reply: requests.Response, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(reply.content, type=kind)
+        except (ValueError, RecursionError):
+            raise StoreError(
+                f"{self._server} answered {reply.status_code} {reply.reason}, but not as `prdup serve` does."
+            ) from None
+
+
+def _json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        raise InputError("The text is not valid UTF-8.") from None
+
+
+def _cause(error: BaseException) -> BaseException:
+    """Find the operating system's own words, under three layers of wrapping."""
+    inner = error.__cause__ or error.__context__
+    return _cause(inner) if inner else error

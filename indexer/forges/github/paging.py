@@ -1,0 +1,83 @@
+"""Decides which pages to read, so that a sync is complete, short, and can stop after any page."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from indexer.forges.github.listing import MAX_PAGE, Page, RestLister
+from indexer.model import Moment
+
+# A change may show in the list a little after the time that it bears.
+OVERLAP = timedelta(minutes=5)
+
+_PASSES = 3
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+class Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A place in the lists of one API."""
+
+    # Changes before this are stored, or the backfill will bring them.
+    since: Moment
+    # The latest change that a finished refresh saw.
+    newest: Moment | None = None
+    # Where the first reading of the whole history stands: "" at its start, None after its end.
+    backfill: str | None = None
+    # Where an unfinished refresh stands, and what `since` and `newest` become when it finishes.
+    refresh: tuple[str, Moment, Moment | None] | None = None
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """What a sync saves with every page."""
+
+    # By API. Their cursors differ, and what REST has read still lacks files and closing issues.
+    positions: dict[str, Position] = {}
+    page_size: int = MAX_PAGE
+
+
+Step = tuple[Page, Position]
+
+
+def read_changes(lister: RestLister, position: Position | None) -> Iterator[Step]:
+    """Yield each page, with the position to save once it is stored."""
+    if position is None:
+        page = lister.page("updated", "", only_one=True)
+        position = Position(since=_bounds(page)[0], backfill="")
+        yield page._replace(pulls=[]), position
+    while position.backfill is not None:
+        page = lister.page("created", position.backfill)
+        position = replace(position, backfill=page.next)
+        yield page, position
+    # What is edited during a pass jumps to the part of the list that was already read.
+    for _ in range(_PASSES):
+        resumed, pages = position.refresh is not None, 0
+        for page, position in _refresh(lister, position):  # noqa: B020
+            pages += 1
+            yield page, position
+        if pages == 1 and not resumed:
+            return
+
+
+def _refresh(lister: RestLister, position: Position) -> Iterator[Step]:
+    while True:
+        page = lister.page("updated", position.refresh[0] if position.refresh else "")
+        since, newest = position.refresh[1:] if position.refresh else _bounds(page)
+        if page.next is None or any(p.updated_at and p.updated_at < position.since for p in page.pulls):
+            yield page, Position(since=since, newest=newest)
+            return
+        if newest and newest == position.newest:
+            # Nothing is new, but the overlap spans pages. `since` stays, so the next change rereads them.
+            yield page, position
+            return
+        position = replace(position, refresh=(page.next, since, newest))
+        yield page, position
+
+
+def _bounds(top: Page) -> tuple[datetime, datetime | None]:
+    """Return how far back the next refresh must read, and the latest change, by GitHub's clock alone."""
+    newest = max((pull.updated_at for pull in top.pulls if pull.updated_at), default=None)
+    if newest is None:
+        return _LONG_AGO, None
+    return min(newest, (top.time or newest) - OVERLAP), newest

@@ -1,0 +1,123 @@
+"""Implements the Snapshot protocol: the engine sums the cosines, and the best are scored again exactly."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from indexer.analysis.analyzer import analyze
+from indexer.analysis.bags import Bags, Floats, Ints, field_of, term_key
+from indexer.analysis.fields import TEXT_FIELDS
+from indexer.analysis.tfidf import Vector, cosines, idf
+from indexer.model import MAX_NUMBER, PullRequest, Record
+from indexer.stores.elastic.documents import TEXT_BAG, WHOLE_BAG, feature_names, read_bags
+from indexer.stores.elastic.frequencies import Frequencies
+from indexer.stores.elastic.shard import doc_values, hits
+from indexer.stores.elastic.transport import Json
+from indexer.stores.protocol import Marks
+
+# Servers allow 1,024 clauses in a whole query.
+MAX_TERMS = 950
+# How many to rescore when the engine's order is a poor guide.
+WIDE_POOL = 1000
+
+
+class Searcher:
+    def __init__(self, frequencies: Frequencies, marks: Marks, catalog_revision: object) -> None:
+        self._shard, self._frequencies = frequencies.shard, frequencies
+        self.marks, self.catalog_revision = marks, catalog_revision
+
+    @property
+    def size(self) -> int:
+        return self._frequencies.live.size
+
+    def pulls(self, numbers: Sequence[int], *, diffs: bool = False) -> dict[int, Record]:
+        return {pull.number: pull for pull in self._shard.pulls(numbers, diffs=diffs)}
+
+    def frequencies(self, keys: Ints) -> Ints:
+        return self._frequencies.get(keys)
+
+    def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
+        sent, left_out = _heaviest(query, self.size)
+        clauses = _cosine_clauses(pull, sent)
+        matching = {"query": self._shard.where(*_below(before), should=clauses, minimum_should_match=1)}
+        pool = max(2 * limit + 10, WIDE_POOL if self._frequencies.stale_norms else 0)
+        while True:
+            found = self._best(matching, pool, TEXT_BAG) if clauses else []
+            bags, norms = read_bags(found, TEXT_BAG)
+            live = self._frequencies.inverse_norms(bags)
+            exact = cosines(query, bags, live)[:, : len(TEXT_FIELDS)]
+            if len(found) < pool or (left_out and pool >= WIDE_POOL):
+                return bags.numbers, exact
+            # The most that a row outside the pool could score, if its norms are as far off as any inside.
+            if np.sort(exact.sum(axis=1))[-limit] > found[-1]["_score"] * _drift(norms, live) + left_out:
+                return bags.numbers, exact
+            pool *= 4
+
+    def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
+        clauses = [
+            {"rank_feature": {"field": f"keys.{name}", "linear": {}, "boost": weight}}
+            for name, weight in zip(
+                feature_names(self._shard.repo, query.keys), query.weights.tolist(), strict=True
+            )
+        ]
+        # A filter inside the query would put Lucene on a path that is three times slower.
+        matching = {
+            "query": {"bool": {"should": clauses}},
+            "post_filter": self._shard.where(*_below(before)),
+        }
+        found = self._best(matching, limit, WHOLE_BAG) if clauses else []  # no clause matches everything
+        return self._with_norms(found)
+
+    def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
+        return self._with_norms(self._shard.rows(numbers))
+
+    def _best(self, matching: Json, limit: int, parts: Sequence[str]) -> list[Json]:
+        size = min(limit, self.size + 100)  # with room for rows written since
+        return hits(self._shard.search({**matching, "size": size, **doc_values(parts)}))
+
+    def _with_norms(self, found: list[Json]) -> tuple[Bags, Floats]:
+        bags, stored = read_bags(found, WHOLE_BAG)
+        return bags, self._frequencies.inverse_norms(bags) if self._frequencies.stale_norms else stored
+
+
+def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:
+    """Returns as much of the query as fits, and the most that the rest could add to a score."""
+    if len(query.keys) <= MAX_TERMS:
+        return query, 0
+    shares = query.weights / idf(query.frequencies, size)
+    # A term that one pull request holds is most often the query's own, and finds nothing.
+    order = np.lexsort((-shares, query.frequencies == 1))
+    kept, rest = np.sort(order[:MAX_TERMS]), order[MAX_TERMS:]
+    most = np.sqrt(np.bincount(field_of(query.keys[rest]), shares[rest] ** 2)).sum()
+    return Vector(query.keys[kept], query.frequencies[kept], query.weights[kept]), float(most)
+
+
+def _cosine_clauses(pull: PullRequest, query: Vector) -> list[Json]:
+    """Builds one cosine for each field: the sum of weight times count, times the stored inverse norm."""
+    texts = (pull.title, pull.body or "")
+    spellings = {term_key(field, term): term for field, text in enumerate(texts) for term in analyze(text)}
+    terms = [spellings[key] for key in query.keys.tolist()]
+    by_field: dict[int, list[Json]] = {}
+    for field, term, weight in zip(field_of(query.keys).tolist(), terms, query.weights.tolist(), strict=True):
+        by_field.setdefault(field, []).append(
+            {"term": {TEXT_FIELDS[field]: {"value": term, "boost": weight}}}
+        )
+    return [
+        {
+            "function_score": {
+                "query": {"bool": {"should": matches}},
+                "field_value_factor": {"field": f"inverse_norm.{TEXT_FIELDS[field]}", "missing": 0},
+            }
+        }
+        for field, matches in by_field.items()
+    ]
+
+
+def _below(before: int) -> list[Json]:
+    return [{"range": {"number": {"lt": int(before)}}}] if before <= MAX_NUMBER else []
+
+
+def _drift(stored: Floats, live: Floats) -> float:
+    """Returns the largest factor between a stored norm and the live one, with room for float32."""
+    held = live > 0
+    return float(np.exp(np.abs(np.log(live[held] / stored[held])).max(initial=0))) + 1e-5
