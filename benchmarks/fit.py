@@ -3,8 +3,9 @@
 With --held-out it also fits a model for each project from the other projects, for the measurements.
 """
 
+import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
@@ -33,11 +34,15 @@ def main(left_out: list[str]) -> None:
         list(map(corpus.history, (*corpus.kinds, "undated")))
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         examples = [example for some in pool.map(_examples, weights, weights.values()) for example in some]
-    for project in left_out:
+
+    def write(project: str) -> None:
         model = fit_model(weights[project], [e for e in examples if not project or e.project != project])
         _path(project).parent.mkdir(exist_ok=True)
         _path(project).write_bytes(msgspec.json.encode(model) + b"\n")
         print(f"Wrote {_path(project)}", flush=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(write, left_out))
 
 
 def _examples(project: str, weights: Table) -> list[Example]:

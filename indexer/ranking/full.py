@@ -23,7 +23,7 @@ CANDIDATES = 150
 
 # The trees read the first few that are alike, all of a flood, and the old ones that are closest in content.
 _ALIKE, _FEW = 6.5, 6
-_VERY_ALIKE, _MANY = 9.5, 100
+_VERY_ALIKE, _MANY = 8.5, 100
 _ALIKE_IN_CONTENT, _OLD = 9.5, 3
 # The log odds of the rest, as a line through what the trees give to the least alike that they read.
 _SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -6.8, -1.3

@@ -39,7 +39,8 @@ _BUMPS = [
     re.compile(
         r"\b(?:bump|update|upgrade)\w{0,3} (?:[^\s]{1,40} ){0,3}?(?P<name>[^\s]{1,100})"
         r"(?: (?:requirement|action|version|digest|docker tag|monorepo))?"
-        rf"(?: from [^\s]{{1,40}})? to (?:version )?{_VERSION}"
+        rf"(?: from [^\s]{{1,40}} to | to (?=[v^~>=]|\d+\.\w))(?:version )?{_VERSION}"
+        r"(?![\w.+-]| (?!in |for |to |and )[a-z])"  # a number with a unit is a setting
     ),
     # Registries put the package first: "name: 1.0 -> 1.1", "name: Update to version 1.1", "name 1.1".
     re.compile(
