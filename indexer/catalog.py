@@ -76,15 +76,16 @@ class Catalog:
 
     def reserve(self, address: Address) -> Repository:
         """Return the repository at an address, giving it a key if it has none. That does not index it."""
-        while True:
-            lookup, repo = self._metadata.get(Lookup, address.path), self.require_reach(address)
-            if repo.key:
-                return repo
-            repo = replace(repo, key=os.urandom(8).hex())
-            self._metadata.put(repo, repo.key)
-            if self._enter(repo.key, address.path, lookup):
-                return repo
-            self._metadata.delete(Repository, repo.key)  # another writer was first
+        while not (repo := self.require_reach(address)).key:
+            # Read before the second look, so that the swap fails if another writer comes after it.
+            lookup = self._metadata.get(Lookup, address.path)
+            if not self._at(repo.address):
+                repo = replace(repo, key=os.urandom(8).hex())
+                self._metadata.put(repo, repo.key)
+                if self._enter(repo.key, address.path, lookup):
+                    break
+                self._metadata.delete(Repository, repo.key)
+        return repo
 
     def update(self, repo: Repository, **changes: Any) -> Repository:
         """Change some of a repository's fields, keeping what other writers have done to the rest."""

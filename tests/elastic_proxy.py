@@ -20,7 +20,8 @@ class Request:
 
     @property
     def is_bulk(self):
-        return "/_bulk" in self.path
+        """Whether it writes to the index of pull requests."""
+        return "/_bulk" in self.path and "metadata" not in self.path
 
     def lines(self):
         return [json.loads(line) for line in self.body.splitlines()]

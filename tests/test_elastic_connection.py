@@ -163,12 +163,12 @@ def test_overload_is_waited_out(proxy, elastic_url):
 def test_lasting_overload_stops_the_load(proxy, monkeypatch):
     monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0.1)
     proxy.answer = refusing_items(
-        proxy, lambda one: "/" in one and one[-1].isdigit() and (429, "cluster_block_exception")
+        proxy, lambda one: one[-1].isdigit() and (429, "cluster_block_exception")
     )
     with Index(proxy.url) as index, pytest.raises(StoreError, match=r"overloaded \(429 cluster_block"):
         index.add(REPO, random_pulls(range(1, 2501)))
     # The listing, and then two batches that are each sent three times: no outer retry repeats them.
-    assert sum(request.is_bulk and "metadata" not in request.path for request in proxy.requests) == 7
+    assert sum(request.is_bulk for request in proxy.requests) == 7
 
 
 def test_every_rejected_item_is_reported_and_the_rest_are_kept(proxy, elastic_url):

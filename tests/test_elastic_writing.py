@@ -103,7 +103,8 @@ def test_adding_one_and_finding_take_few_small_requests(elastic_url):
         index.add(REPO, random_pulls([2001], seed=1))
         assert len(proxy.requests) <= 8
         assert sum(len(request.body) for request in proxy.requests) < 20_000
-        index.find(REPO, 5, method="tfidf")
+        for _ in range(2):  # the second ties the name to a revision of the catalog
+            index.find(REPO, 5, method="tfidf")
         proxy.requests.clear()
         index.find(REPO, 5, method="tfidf")
         assert len(proxy.requests) <= 4

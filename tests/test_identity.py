@@ -209,6 +209,7 @@ def test_a_clone_from_another_host_is_not_taken_for_a_synced_repository(github, 
     run(embedded)
     shop.git("remote", "add", "origin", "https://gitlab.example.com/acme/shop.git")
     shop.pull(1, ("Unrelated", {"cart.rb": "round\n"}))
+    shop.git("checkout", "--quiet", "--detach", "refs/pull/1/head")
     assert "gitlab.example.com/acme/shop is not" in prdup("find", "--branch", cwd=shop.path, code=1).stderr
     prdup("index", REPO, "--git", shop.path)
     assert [status.diffs for status in embedded.status()] == [0, 1]

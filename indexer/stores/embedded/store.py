@@ -71,7 +71,7 @@ class EmbeddedStore:
             if snapshot is None or snapshot.source != self._column(collection, "manifest"):
                 snapshot = self._open(collection)
             snapshot.marks = decisions(self.metadata(collection).list(Mark))
-            snapshot.catalog_revision = commits
+            snapshot.catalog_revision = object()  # any write may have changed the catalog
             self._snapshots[collection] = commits, snapshot
         return snapshot
 
