@@ -225,7 +225,7 @@ def test_a_write_whose_reply_was_lost_counts_once(elastic_url):
 
         def forgetful(request):
             reply = proxy.forward(request)
-            if request.is_bulk and request.body not in answered:
+            if "/_bulk" in request.path and request.body not in answered:
                 return answered.add(request.body)
             return reply
 

@@ -1,5 +1,6 @@
 """Keeps metadata in an index of its own, which no rebuild of the pull requests touches."""
 
+import os
 from collections.abc import Collection, Mapping
 from hashlib import sha256
 
@@ -42,9 +43,13 @@ class ClusterEntries:
         if expected == text:
             return True
         action = _action(scope, name, text) | write_guard(held)
+        writer = os.urandom(8).hex()
+        action.get("_source", {})["writer"] = writer
         failures = bulk(self._client, self._alias, [action], refresh=True)
         raise_first(self._alias, [item for item in failures if item["status"] != 409])
-        return not failures
+        # A request that was sent again, after its reply was lost, conflicts with itself.
+        now = self._document(scope, name) if failures else None
+        return not failures or bool(now and now["_source"].get("writer") == writer)
 
     def _document(self, scope: str, name: str) -> Json | None:
         [document] = self._client.mget(index=self._alias, ids=[_identity(scope, name)])["docs"]
