@@ -162,9 +162,7 @@ def test_overload_is_waited_out(proxy, elastic_url):
 
 def test_lasting_overload_stops_the_load(proxy, monkeypatch):
     monkeypatch.setattr(transport, "DEADLINE_SECONDS", 0.1)
-    proxy.answer = refusing_items(
-        proxy, lambda one: one[-1].isdigit() and (429, "cluster_block_exception")
-    )
+    proxy.answer = refusing_items(proxy, lambda one: one[-1].isdigit() and (429, "cluster_block_exception"))
     with Index(proxy.url) as index, pytest.raises(StoreError, match=r"overloaded \(429 cluster_block"):
         index.add(REPO, random_pulls(range(1, 2501)))
     # The listing, and then two batches that are each sent three times: no outer retry repeats them.
