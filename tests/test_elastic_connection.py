@@ -43,7 +43,7 @@ def failure(url, **options):
     """The message, which must come quickly and hold no secret anywhere in its traceback."""
     start = time.monotonic()
     with pytest.raises(StoreError) as caught, closing(ElasticStore(url, **options)) as store:
-        store.repositories()
+        Index(store).status()
     assert time.monotonic() - start < 10
     shown = "".join(traceback.format_exception(caught.value))
     assert "s3cret" not in shown and BASIC not in shown

@@ -11,7 +11,7 @@ from indexer.analysis.tfidf import Vector, cosines, idf
 from indexer.model import MAX_NUMBER, PullRequest, Record
 from indexer.stores.elastic.documents import TEXT_BAG, WHOLE_BAG, feature_names, read_bags
 from indexer.stores.elastic.frequencies import Frequencies
-from indexer.stores.elastic.shard import doc_values, hits
+from indexer.stores.elastic.shard import ROW, doc_values, hits
 from indexer.stores.elastic.transport import Json
 from indexer.stores.protocol import Marks
 
@@ -65,7 +65,7 @@ class Searcher:
             "query": {"bool": {"should": clauses}},
             "post_filter": self._shard.where(*_below(before)),
         }
-        found = self._best(matching, limit, WHOLE_BAG) if clauses else []  # no clause matches everything
+        found = self._best(matching, limit, ROW) if clauses else []  # no clause matches everything
         return self._with_norms(found)
 
     def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
@@ -77,7 +77,13 @@ class Searcher:
 
     def _with_norms(self, found: list[Json]) -> tuple[Bags, Floats]:
         bags, stored = read_bags(found, WHOLE_BAG)
-        return bags, self._frequencies.inverse_norms(bags) if self._frequencies.stale_norms else stored
+        if self._frequencies.stale_norms:
+            return bags, self._frequencies.inverse_norms(bags)
+        # Recent rows hold the rare terms that have just become less rare, so their norms lag the most.
+        generations = np.array([hit["fields"].get("generation", [-1])[0] for hit in found])
+        if len(recent := (generations >= self._frequencies.generation).nonzero()[0]):
+            stored[recent] = self._frequencies.inverse_norms(bags.take(recent))
+        return bags, stored
 
 
 def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:

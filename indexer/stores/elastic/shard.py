@@ -12,6 +12,7 @@ from indexer.stores.elastic.documents import WHOLE_BAG, read_record
 from indexer.stores.elastic.transport import Json, refusal, until_deadline
 
 PAGE = 1000
+ROW = (*WHOLE_BAG, "generation")
 IS_PULL = {"term": {"kind": "pull"}}
 _REPLY_PARTS = "timed_out,_shards.failed,_shards.failures,hits.hits,aggregations"
 
@@ -154,7 +155,7 @@ class Shard:
     def rows(self, numbers: Sequence[int]) -> list[Json]:
         """Returns hits that carry the term counts of those of the pull requests that exist."""
         queries = [self.where(IS_PULL, {"terms": {"number": some}}) for some in _in_pages(numbers)]
-        replies = [self.search({"query": query, "size": PAGE, **doc_values(WHOLE_BAG)}) for query in queries]
+        replies = [self.search({"query": query, "size": PAGE, **doc_values(ROW)}) for query in queries]
         return [hit for reply in replies for hit in hits(reply)]
 
     def versions(self) -> dict[int, int]:
