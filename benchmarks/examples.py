@@ -132,7 +132,7 @@ def _ask(
     weights: Table,
     own: Collection[int] = (),
 ) -> dict[int, np.void]:
-    """Return the features of the wanted numbers. Given `own`, add two from the shortlist that are not in it."""
+    """Return the features of the wanted numbers. Given `own`, add two of the shortlist from outside it."""
     evidence = gather(history, pull, before, also=wanted)
     likeness, numbers = measure_likeness(evidence, weights), evidence.numbers.tolist()
     rows = shortlist(evidence, likeness)[:12]
