@@ -88,6 +88,26 @@ def copied_examples(project: str, weights: Table) -> Iterator[Example]:
                 yield Example(project, query, corpus.kinds[0], label, features)
 
 
+def resent_examples(project: str, weights: Table) -> Iterator[Example]:
+    """Yield real pull requests with a stranger's whole copy for the same branch, where branches are known."""
+    corpus, rng = LABELLED[project], random.Random(0)
+    for kind in corpus.kinds if corpus.text else ():
+        history = corpus.history(kind)
+        told = [p.number for p in INDEX.store.records(history.repo.pulls, diffs=False) if p.base and p.body]
+        for original in history.pulls(rng.sample(told, 2 * COPIES), diffs=True).values():
+            gap = int(2 ** rng.uniform(0, 6))
+            opened = original.created_at + timedelta(hours=gap * rng.uniform(0, 3))
+            unknown = dict.fromkeys(("head", "commit", "commit_fingerprints"))
+            copy = replace(
+                original, number=original.number + gap, author=_STRANGER, created_at=opened, **unknown
+            )
+            label = Label(0, original.number, "same", "neither", 1, "copy")
+            for features in _ask(
+                Recounted(history, copy, 1), copy, copy.number, [original.number], weights
+            ).values():
+                yield Example(project, "number", kind, label, features)
+
+
 def made_up_examples(weights: Table) -> Iterator[Example]:
     """Yield each made-up pair in two ways, and what else reaches the shortlist as unrelated."""
     rng = random.Random(0)

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.corpora import CORPORA, LABELLED, WORK
-from benchmarks.examples import Example, copied_examples, labelled_examples, made_up_examples
+from benchmarks.examples import Example, copied_examples, labelled_examples, made_up_examples, resent_examples
 from benchmarks.learning import fit_likeness, fit_model, searches
 from indexer.ranking.trees import FILE, Model, Table
 
@@ -48,7 +48,11 @@ def main(left_out: list[str]) -> None:
 def _examples(project: str, weights: Table) -> list[Example]:
     if not project:
         return list(made_up_examples(weights))
-    return [*labelled_examples(project, weights), *copied_examples(project, weights)]
+    return [
+        one
+        for some in (labelled_examples, copied_examples, resent_examples)
+        for one in some(project, weights)
+    ]
 
 
 def _path(project: str) -> Path:

@@ -25,6 +25,7 @@ _RISING = (
     "content",
     "lead over the best",
     "same patch",
+    "same bump",
     "both close",
     "title: cosine",
     "words: cosine",

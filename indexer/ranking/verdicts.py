@@ -13,6 +13,7 @@ LIKELY = 0.7
 POSSIBLE = 0.3
 # A related pair is no duplicate, but it is worth a place above the merely similar.
 _RELATED_SCORES = (0.05, 0.25)
+_SAME_PATCH = 0.95
 _RELATED = 0.55  # the probability of some relation, from which a pair is called related
 _WIDER = 0.35  # the probability that the query does more, from which it is not called covered
 
@@ -45,6 +46,8 @@ def is_declared(citation: wording.Citation) -> bool:
 
 def judge(pair: Pair, estimate: Estimate) -> Judgement:
     """Decide what a pair is."""
+    if pair.same_patch and other_base(pair) is False and not pair.had_ended(pair.first):
+        estimate = estimate._replace(same=max(estimate.same, _SAME_PATCH))  # merging either empties the other
     if related := _stated(pair, estimate) or (estimate.same < POSSIBLE and _inferred(pair, estimate)):
         least, most = _RELATED_SCORES
         return Judgement(min(max(estimate.same, least), most), *related)
