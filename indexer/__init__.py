@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from indexer.interface import Api
     from indexer.model import (
         Changes,
+        Decision,
         Group,
         Heading,
         Link,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         Match,
         PullRequest,
         Recall,
+        Relation,
         Scan,
         Status,
         Verdict,
@@ -30,7 +32,7 @@ _MODULES = {
     "index": "Index",
     "client": "RemoteIndex",
     "errors": "InputError NotIndexedError PrdupError SourceError StoreError",
-    "model": "Changes Group Heading Link Mark Match PullRequest Recall Scan Status Verdict",
+    "model": "Changes Decision Group Heading Link Mark Match PullRequest Recall Relation Scan Status Verdict",
     "sources.files": "read_pairs read_pulls",
     "stores.elastic": "ElasticStore",
     "sync": "Synced Watcher index_clone",
@@ -38,6 +40,7 @@ _MODULES = {
 __all__ = [
     "Api",
     "Changes",
+    "Decision",
     "ElasticStore",
     "Group",
     "Heading",
@@ -50,6 +53,7 @@ __all__ = [
     "PrdupError",
     "PullRequest",
     "Recall",
+    "Relation",
     "RemoteIndex",
     "Scan",
     "SourceError",
