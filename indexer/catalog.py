@@ -1,4 +1,4 @@
-"""Which repository a name means, and how repositories are added, renamed and tied to their forge."""
+"""Decides which repository a name means, and adds, renames and ties repositories to their forge."""
 
 import os
 from collections import Counter
@@ -18,7 +18,7 @@ from indexer.stores.protocol import History, Store
 
 
 class Catalog:
-    """The repositories of a store. One that `visible` refuses is treated as though it did not exist."""
+    """A catalog lists a store's repositories. One that `visible` refuses seems not to exist."""
 
     def __init__(self, store: Store) -> None:
         self.visible: Callable[[Repository], bool] = lambda _: True
@@ -132,7 +132,7 @@ class Catalog:
         return self.update(repo, forge=forge.kind, forge_id=batch.forge_id, api_url=forge.api_url)
 
     def _contradicts(self, repo: Repository, batch: Batch) -> bool:
-        """Format 1 kept no id, but the pull requests of the same repository keep their opening dates."""
+        """Say whether a batch is another repository's, by its opening dates, since format 1 kept no id."""
         opened = {pull.number: pull.created_at for pull in batch.pulls}
         stored = self._store.snapshot(repo.pulls).pulls(list(opened)).values()
         agree = [old.created_at == opened[old.number] for old in stored if old.created_at and old.updated_at]

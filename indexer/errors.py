@@ -1,8 +1,8 @@
-"""Every failure that prdup expects. Each message names the cause and is fit to show as it is."""
+"""Defines every failure that prdup expects. Each message names the cause, and is fit to show as it is."""
 
 
 class PrdupError(Exception):
-    """The base of all expected failures."""
+    """Every expected failure derives from this class."""
 
 
 class InputError(PrdupError):

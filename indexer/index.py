@@ -1,4 +1,4 @@
-"""The Python API."""
+"""Defines `Index`, the Python API that the command line and the server call."""
 
 import getpass
 import os
@@ -48,7 +48,7 @@ _FETCH_PATIENCE = 10  # seconds that a query waits for a rate limit
 
 
 class Index(Api):
-    """The pull requests of many repositories. One instance may serve many threads.
+    """An index holds the pull requests of many repositories. One instance may serve many threads.
 
     Every `repo` is OWNER/NAME, HOST/PATH or a URL. OWNER/NAME means the one indexed repository with that
     path, or else that path on the default GitHub.

@@ -1,4 +1,4 @@
-"""What a front end may ask of an index, whether it is in this process or behind `prdup serve`."""
+"""Says what a front end may ask of an index, whether it is in this process or behind `prdup serve`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, Self
@@ -7,7 +7,7 @@ from indexer.model import Changes, Decision, Match, Method, PullRequest, Scan, S
 
 
 class Api(Protocol):
-    """The methods that `Index` and `RemoteIndex` share. `Index` documents each."""
+    """`Index` and `RemoteIndex` share these methods. `Index` documents each."""
 
     def add(self, repo: str, pulls: Iterable[PullRequest]) -> Changes: ...
 

@@ -1,4 +1,4 @@
-"""The user's data other than records: its types, and how any store keeps them."""
+"""Defines the user's data other than records, and how any store keeps it."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -14,7 +14,7 @@ CATALOG = "@catalog"
 
 
 class Lookup(Struct, frozen=True):
-    """The keys of the repositories that have, or once had, the path or the forge's id that names it."""
+    """A lookup holds the keys of the repositories that have, or once had, one path or forge's id."""
 
     family: ClassVar[str] = "lookup"
 
@@ -22,7 +22,7 @@ class Lookup(Struct, frozen=True):
 
 
 class SyncState(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How far a collection has been synced. It is saved with every page."""
+    """This says how far a collection has been synced. It is saved with every page."""
 
     family: ClassVar[str] = "sync"
 
@@ -33,7 +33,7 @@ class SyncState(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Grant(Struct, frozen=True):
-    """What a token may do, named by the token's hash. A scope is a repository's key, HOST/OWNER/* or *."""
+    """A grant, kept under its token's hash, allows scopes: a repository's key, HOST/OWNER/* or *."""
 
     family: ClassVar[str] = "token"
 
@@ -52,7 +52,7 @@ def owner_scope(host: str, path: str) -> str:
 
 
 class Session(Struct, frozen=True):
-    """A browser that is signed in, named by its cookie's hash. `token` is the hash of its token."""
+    """A signed-in browser has this, under its cookie's hash. `token` is the hash of its token."""
 
     family: ClassVar[str] = "session"
 
@@ -61,7 +61,7 @@ class Session(Struct, frozen=True):
 
 
 class SignInLink(Struct, frozen=True):
-    """A link that has not been used yet, named by its code's hash."""
+    """A sign-in link is kept under its code's hash until it is used."""
 
     family: ClassVar[str] = "link"
 
@@ -69,7 +69,7 @@ class SignInLink(Struct, frozen=True):
 
 
 class CommentSettings(Struct, frozen=True, omit_defaults=True):
-    """Whether the service comments in a collection, and from when on any comments are written."""
+    """These say whether the service comments in a collection, and from when on comments are written."""
 
     family: ClassVar[str] = "comments"
 
@@ -78,7 +78,7 @@ class CommentSettings(Struct, frozen=True, omit_defaults=True):
 
 
 class Comment(Struct, frozen=True):
-    """Our comment on the item whose number names it. The text is None while a write is in doubt."""
+    """Our comment is kept under its item's number. The text is None while a write is in doubt."""
 
     family: ClassVar[str] = "comment"
 
@@ -88,7 +88,7 @@ class Comment(Struct, frozen=True):
 
 
 class Value(Protocol):
-    """A Struct that can be kept as metadata. Its family is part of the store's format."""
+    """A value is a Struct that can be kept as metadata. Its family is part of the store's format."""
 
     family: ClassVar[str]
 
@@ -97,7 +97,7 @@ V = TypeVar("V", bound=Value)
 
 
 class Entries(Protocol):
-    """The named texts in which a store keeps metadata. Reads see every write that has finished."""
+    """A store keeps metadata in these named texts. Reads see every write that has finished."""
 
     def get(self, scope: str, name: str) -> str | None: ...
 
@@ -111,7 +111,7 @@ class Entries(Protocol):
 
 
 class Metadata:
-    """The typed values of one scope. Each is found by its type and its name."""
+    """This holds the typed values of one scope. Each is found by its type and its name."""
 
     def __init__(self, entries: Entries, scope: str) -> None:
         self._entries, self._scope = entries, scope

@@ -1,4 +1,4 @@
-"""The frozen values that pass between all parts of prdup."""
+"""Defines the frozen values that pass between all parts of prdup."""
 
 import re
 from datetime import datetime
@@ -27,7 +27,7 @@ Moment = Annotated[datetime, Meta(tz=True)]
 
 
 class Address(NamedTuple):
-    """A repository as somebody wrote it, in lower case. A short name has no host."""
+    """An address is a repository as somebody wrote it, in lower case. A short name has no host."""
 
     host: str | None
     path: str
@@ -44,7 +44,7 @@ class Address(NamedTuple):
 
 
 class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Who a repository is. Its records and tokens name its `key`, which no rename changes."""
+    """This identifies a repository. Its records and tokens name its `key`, which no rename changes."""
 
     family: ClassVar[str] = "repository"
 
@@ -67,7 +67,7 @@ class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def name(self) -> str:
-        """The shortest name that means this repository."""
+        """Return the shortest name that means this repository."""
         return str(self.address) if self.shares_path or self.path.count("/") > 1 else self.path
 
     @property
@@ -85,7 +85,7 @@ class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """A pull request. None means that no source has given the field; number 0 is work not yet submitted."""
+    """In a pull request, None is a field that no source has given, and number 0 is unsubmitted work."""
 
     number: Number = 0
     title: Annotated[str, Meta(max_length=MAX_TITLE)]
@@ -118,12 +118,12 @@ class PullRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
 
     @property
     def is_open(self) -> bool:
-        """True unless some source says that it has ended."""
+        """Say whether it counts as open, which it does unless some source says that it has ended."""
         return self.state == "open" or not (self.state or self.closed_at or self.merged_at)
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Where a field's value came from, how recent that version was, and whether a list was cut short."""
+    """An origin says where a field's value came from, how recent it is, and whether a list was cut."""
 
     source: Source
     as_of: Moment | None = None
@@ -131,7 +131,7 @@ class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Record(PullRequest, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """A pull request as a store keeps it. A field not in `origins` is from `source`, as of `updated_at`."""
+    """A record is a stored pull request. A field not in `origins` is from `source`, as of `updated_at`."""
 
     source: Source = "file"
     origins: dict[str, Origin] = {}
@@ -174,7 +174,7 @@ def combine(old: Record, new: Record) -> Record:
 
 
 def _winner(field: str, old: Record, new: Record) -> Record:
-    """A value beats none, a fact beats a guess, a whole list beats a cut one, and then the newer wins."""
+    """Choose a field's version. Prefer a value, then a fact, then a whole list, and then the newer."""
 
     def merit(record: Record) -> tuple[bool, bool, bool]:
         cut = field in record.origins and record.origins[field].cut
@@ -188,7 +188,7 @@ def _winner(field: str, old: Record, new: Record) -> Record:
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
-    """What somebody decided about two items of a collection. Who and when are unknown for an imported one."""
+    """A mark is somebody's decision about two items. Who and when are unknown for an imported one."""
 
     family: ClassVar[str] = "mark"
 
@@ -200,7 +200,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
 
 
 class Changes(Struct, frozen=True):
-    """How many pull requests a write added, updated and left unchanged."""
+    """These count the pull requests that a write added, updated and left unchanged."""
 
     added: int = 0
     updated: int = 0
@@ -213,7 +213,7 @@ class Changes(Struct, frozen=True):
 
 
 class Heading(Struct, frozen=True):
-    """The fields of a pull request that a list shows."""
+    """A heading holds the fields of a pull request that a list shows."""
 
     repo: str
     number: int
@@ -230,7 +230,7 @@ def heading(repo: Repository, pull: PullRequest) -> tuple[str, int, str, str, St
 
 
 class Match(Heading, frozen=True):
-    """A pull request that resembles the query.
+    """A match is a pull request that resembles the query.
 
     `fields` holds the cosine of each field. `relation` says what a `related` match is, and `covers` says
     whether a `likely` one does all that the query does.
@@ -245,21 +245,21 @@ class Match(Heading, frozen=True):
 
 
 class Link(Struct, frozen=True):
-    """An open pull request, and one that it duplicates."""
+    """A link joins an open pull request to one that it duplicates."""
 
     pull: Heading
     match: Match
 
 
 class Group(Struct, frozen=True):
-    """Open pull requests that make the same change, oldest first, and the links between them."""
+    """A group holds open pull requests that make the same change, oldest first, and their links."""
 
     pulls: tuple[Heading, ...]
     links: tuple[Link, ...]
 
 
 class Scan(Struct, frozen=True):
-    """The duplicates among `open` pull requests.
+    """A scan holds the duplicates among `open` pull requests.
 
     A merged one does all that each of `covered` does, and some of what each of `partly_covered` does.
     """
@@ -272,7 +272,7 @@ class Scan(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True, kw_only=True):
-    """How complete and how fresh a repository is."""
+    """A status says how complete and how fresh a repository is."""
 
     repo: str
     pulls: int
@@ -286,7 +286,7 @@ class Status(Struct, frozen=True, kw_only=True):
 
 
 class Recall(Struct, frozen=True):
-    """How well a method finds known originals. `at` maps k to the share found in the top k."""
+    """Recall says how well a method finds known originals. `at` maps k to the share in the top k."""
 
     method: Method
     pairs: int

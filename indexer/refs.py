@@ -1,4 +1,4 @@
-"""The one parser for the names of repositories, and for references to their pull requests and issues."""
+"""Parses the names of repositories, and references to their pull requests and issues."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _LONGEST_NAME = 300
 
 
 class Ref(NamedTuple):
-    """A pull request or an issue. The repository and the kind are None where the writer left them out."""
+    """A ref names a pull request or an issue. A repository or a kind that was not written is None."""
 
     repo: Address | None
     kind: Kind | None

@@ -105,14 +105,16 @@ def count_terms(pulls: Sequence[PullRequest]) -> Bags:
 
 def count_parts(parts: Parts, *, text_only: bool = False) -> tuple[Ints, Ints]:
     """Return the ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
-    return _tally(np.frombuffer(bytearray(_pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS)), np.int64))
+    return _unique_counts(
+        np.frombuffer(bytearray(_pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS)), np.int64)
+    )
 
 
 def _count(pulls: Sequence[PullRequest]) -> Bags:
     packed = [_pack(all_parts(pull), _ALL_KEYS) for pull in pulls]
     tags = np.arange(len(pulls)) << _KEY_BITS
     lengths = [len(keys) // 8 for keys in packed]
-    tagged, counts = _tally(np.frombuffer(b"".join(packed), np.int64) | tags.repeat(lengths))
+    tagged, counts = _unique_counts(np.frombuffer(b"".join(packed), np.int64) | tags.repeat(lengths))
     return Bags(
         np.array([pull.number for pull in pulls], np.int64),
         np.array([times_of(pull) for pull in pulls]).reshape(-1, 2),
@@ -122,7 +124,7 @@ def _count(pulls: Sequence[PullRequest]) -> Bags:
     )
 
 
-def _tally(keys: Ints) -> tuple[Ints, Ints]:
+def _unique_counts(keys: Ints) -> tuple[Ints, Ints]:
     keys.sort()
     bounds = run_bounds(keys)
     return keys[bounds[:-1]], bounds[1:] - bounds[:-1]

@@ -23,7 +23,7 @@ class Field(NamedTuple):
 
 @lru_cache(maxsize=200_000)
 def words(token: str) -> tuple[str, ...]:
-    """A token, the identifiers in it, and the words in those."""
+    """Return the terms of a token, of the identifiers in it, and of the words in those."""
     terms = token_terms(token)
     if not _OPAQUE.match(token):
         names = IDENTIFIER.findall(token)
@@ -43,7 +43,7 @@ def _path_words(path: str) -> tuple[str, ...]:
 
 
 def _grams(token: str) -> list[str]:
-    """Runs of four characters, which survive typos and word forms."""
+    """Return a token's runs of four characters, which survive typos and word forms."""
     padded = f" {token.lower()[:40]} " if token_terms(token) else ""
     return [padded[start : start + 4] for start in range(len(padded) - 3)]
 

@@ -1,4 +1,4 @@
-"""`prdup find`."""
+"""Defines `prdup find`."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`prdup index`."""
+"""Defines `prdup index`."""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -1,4 +1,4 @@
-"""`prdup status`, `prdup export` and `prdup remove`."""
+"""Defines `prdup status`, `prdup export` and `prdup remove`."""
 
 import sys
 from datetime import datetime

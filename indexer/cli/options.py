@@ -1,4 +1,4 @@
-"""What several commands take."""
+"""Defines the arguments and options that several commands take."""
 
 import os
 from collections.abc import Callable
@@ -42,7 +42,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def with_index(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --store and --server, and passes the open `Index`, or its remote twin, as the first argument."""
+    """Add --store and --server, and pass the open `Index` or `RemoteIndex` as the first argument."""
     can_be_remote = command.__name__ in _REMOTE
 
     @click.option(

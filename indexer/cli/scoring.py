@@ -1,4 +1,4 @@
-"""`prdup eval` and `prdup analyze`."""
+"""Defines `prdup eval` and `prdup analyze`."""
 
 from typing import TYPE_CHECKING, get_args
 

@@ -1,4 +1,4 @@
-"""`prdup scan` and `prdup mark`."""
+"""Defines `prdup scan` and `prdup mark`."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""What prdup needs from a site that hosts pull requests, and the ways in which one fails."""
+"""Defines what prdup needs from a site that hosts pull requests, and the ways in which one fails."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -46,7 +46,7 @@ class SignatureError(ForgeError):
 
 
 class Batch(NamedTuple):
-    """Pull requests from one reply, with the id of the repository that they are in."""
+    """A batch holds the pull requests of one reply, and the id of the repository that they are in."""
 
     forge_id: str
     pulls: list[Record]
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 
 
 class Forge(Protocol):
-    """One site, with the user's token for it. Reading raises MovedError or ReplacedError where they apply."""
+    """A forge is one site, with the user's token. Reading may raise MovedError or ReplacedError."""
 
     kind: str
     api_url: str

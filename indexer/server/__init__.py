@@ -1,1 +1,1 @@
-"""What `prdup serve` runs: the API, the pages, the webhook and the sync worker."""
+"""`prdup serve` runs these: the API, the pages, the webhook and the sync worker."""

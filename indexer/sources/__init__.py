@@ -1,1 +1,1 @@
-"""Files, GitHub and git. Each yields pull requests."""
+"""Reads pull requests from files and from git."""

@@ -6,7 +6,7 @@ from indexer.stores.protocol import Store
 
 
 def open_store(location: str | PathLike[str]) -> Store:
-    """A URL, or several with commas between, names a cluster. Anything else names a directory."""
+    """Open the cluster at a URL, or at several with commas between. Anything else names a directory."""
     if str(location).lower().startswith(("http://", "https://")):
         from indexer.stores.elastic import ElasticStore
 

@@ -1,4 +1,4 @@
-"""How every store keeps a record: as JSON, apart from its diff and from its marks."""
+"""Encodes a record as every store keeps it: as JSON, apart from its diff and from its marks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 

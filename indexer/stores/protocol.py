@@ -1,4 +1,4 @@
-"""What every store offers. It knows each collection by `Repository.collection`, and no repository's name."""
+"""Defines what every store offers. A store knows collections by their keys, and no repository's name."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -12,11 +12,11 @@ Marks = Mapping[int, Mapping[int, Decision]]  # in both directions
 
 
 class Snapshot(Protocol):
-    """One collection, for the length of a query or a scan. Only numbers below `before` are searched."""
+    """A snapshot shows one collection to a query or a scan. Only numbers below `before` are searched."""
 
     @property
     def catalog_revision(self) -> object:
-        """A value that differs after any write to the catalog's metadata, and is never None."""
+        """Return a value that differs after any write to the catalog's metadata, and is never None."""
 
     @property
     def size(self) -> int: ...
@@ -48,7 +48,7 @@ class Snapshot(Protocol):
 
 
 class History:
-    """What the ranking reads: a snapshot of a repository's pull requests, and who that repository is."""
+    """A history is what the ranking reads: a repository, and a snapshot of its pull requests."""
 
     def __init__(self, repo: Repository, snapshot: Snapshot) -> None:
         self.repo, self.marks, self._snapshot = repo, snapshot.marks, snapshot
@@ -61,7 +61,7 @@ class History:
 
 
 class Store(Protocol):
-    """Safe to share between threads. Reading a collection that it lacks raises UnknownRepositoryError."""
+    """Threads may share a store. Reading a collection that it lacks raises UnknownRepositoryError."""
 
     def status(self, collection: str) -> Status:
         """Count the records, the open ones and the diffs, and say when `add` last ran."""

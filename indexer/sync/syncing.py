@@ -21,7 +21,7 @@ from indexer.sync.watcher import Watcher
 
 
 class Synced(NamedTuple):
-    """What a sync changed. `repo` is not the name that was asked for if the repository was renamed."""
+    """This says what a sync changed. After a rename, `repo` is the new name."""
 
     repo: str
     text: Changes
@@ -68,7 +68,7 @@ def sync(
 
 
 def _indexed_or_new(index: Index, address: Address) -> Repository:
-    """A new repository gets no key until the forge has answered for it, so that a typo leaves nothing."""
+    """Return the repository at an address. A new one has no key yet, so that a typo leaves nothing."""
     host = address.host or default_host()
     return index.catalog.find(address) or Repository(key="", host=host, path=address.path)
 

@@ -1,10 +1,10 @@
-"""How a long run tells its caller what it is doing."""
+"""Lets a long run tell its caller what it is doing."""
 
 import time
 
 
 class Watcher:
-    """Hears how a sync goes. Override what you want to show."""
+    """A watcher hears how a sync goes. Override what you want to show."""
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
         """Hear that `done` steps of a stage are finished, out of `total` if that is known."""

@@ -1,1 +1,1 @@
-"""GitHub and GitHub Enterprise Server."""
+"""Talks to GitHub and GitHub Enterprise Server."""

@@ -1,4 +1,4 @@
-"""The Forge protocol over GitHub's API."""
+"""Implements the Forge protocol over GitHub's API."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -23,7 +23,7 @@ _MAX_FETCHED_FILES = 300  # three requests
 
 
 class GitHub:
-    """One GitHub. The Forge protocol documents each method."""
+    """This is the forge for one GitHub. The Forge protocol documents each method."""
 
     kind = "github"
 

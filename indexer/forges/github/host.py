@@ -1,4 +1,4 @@
-"""Where a GitHub is, and the user's token for it."""
+"""Works out where a GitHub is, and finds the user's token for it."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 class Host(NamedTuple):
-    """One GitHub, known by the root of its REST API."""
+    """A host is one GitHub, known by the root of its REST API."""
 
     api_url: str
 
@@ -40,7 +40,7 @@ class Host(NamedTuple):
 
     @property
     def site(self) -> str:
-        """Where its pages and git repositories are."""
+        """Return the URL under which its pages and git repositories are."""
         if self.api_url.endswith("/api/v3"):
             return self.api_url.removesuffix("/api/v3")
         return self.api_url.replace("://api.", "://", 1)
@@ -62,13 +62,13 @@ class Host(NamedTuple):
 
     @property
     def token_variables(self) -> tuple[str, ...]:
-        """The variables that may hold its token. GITHUB_TOKEN is for the default GitHub and no other."""
+        """Return the variables that may hold its token. GITHUB_TOKEN is for the default GitHub alone."""
         is_server = self.name != "github.com" and not self.name.endswith(".ghe.com")
         return (_ENTERPRISE_TOKENS if is_server else ()) + (_TOKENS if self.name == self.at().name else ())
 
     @property
     def token_advice(self) -> str:
-        """The variable to name in a message."""
+        """Return the variable that a message should tell the user to set."""
         return next(reversed(self.token_variables), "GITHUB_API_URL and GITHUB_TOKEN")
 
     def find_token(self) -> str | None:

@@ -1,4 +1,4 @@
-"""HTTP to one GitHub: the token, retries, rate limits, redirects and paging."""
+"""Sends requests to one GitHub, and handles the token, retries, rate limits, redirects and paging."""
 
 import math
 import time
@@ -39,7 +39,7 @@ class UnreachableError(UnavailableError):
 
 
 class OverloadError(ForgeError):
-    """A server error, a timeout or half a reply. Asking again, or for less, may work."""
+    """GitHub erred, timed out or sent half a reply. Asking again, or for less, may work."""
 
 
 class RateLimitError(UnavailableError):
@@ -52,7 +52,7 @@ class RateLimitError(UnavailableError):
 
 
 class Reply(NamedTuple):
-    """The JSON of a successful response, and what its headers say."""
+    """A reply holds the JSON of a successful response, and what its headers say."""
 
     data: Any
     links: dict[str, str]  # by relation, such as "next"
@@ -86,7 +86,7 @@ class Transport:
     def request(
         self, method: str, path: str, *, params: Mapping[str, str | int] | None = None, json: object = None
     ) -> Reply:
-        """`path` starts with a slash, or is a URL from a reply. A POST that may have arrived is sent once."""
+        """Send a request to a path, or to a URL from a reply. A POST that may have arrived is sent once."""
         url = self.host.api_url + path if path.startswith("/") else path
         return self._persist(
             lambda: self._send(method, url, params, json, writes=method != "GET"),
@@ -125,7 +125,7 @@ class Transport:
         self._session.close()
 
     def _persist(self, send: Callable[[], Reply], attempts: int) -> Reply:
-        """Each kind of failure has its own count, so that waiting out a limit uses up no retries."""
+        """Retry a request. Each kind of failure has its own count, so a rate limit uses up no retries."""
 
         def retrying(reason: str, **policy: Any) -> Retrying:
             return Retrying(sleep=lambda seconds: self.wait(reason, seconds), reraise=True, **policy)

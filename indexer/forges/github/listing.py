@@ -62,7 +62,7 @@ Order = Literal["created", "updated"]
 
 
 class Page(NamedTuple):
-    """Part of a list of pull requests. `next` is the cursor of the rest, and `time` is GitHub's clock."""
+    """A page is part of a list. `next` is the cursor of the rest, and `time` is GitHub's clock."""
 
     forge_id: str
     pulls: list[Record]
@@ -195,7 +195,7 @@ class GraphqlLister(RestLister):
 
 
 def _verify(transport: Transport, reply: Any, *, whole: bool) -> None:
-    """A query that runs out of time can still be answered with 200, and with holes or no data."""
+    """Raise OverloadError for a query that ran out of time, which GitHub may answer with 200 and holes."""
     # A query that does not fit the server's schema has a code, and will never work.
     passing = [e for e in graphql_errors(reply) if e.get("type") not in _LASTING and not _has_code(e)]
     with transport.parsing():

@@ -17,7 +17,7 @@ _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A place in the lists of one API."""
+    """A position says how far a sync has read the lists of one API."""
 
     # Changes before this are stored, or the backfill will bring them.
     since: Moment
@@ -30,7 +30,7 @@ class Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Progress(Struct, frozen=True, kw_only=True):
-    """What a sync saves with every page."""
+    """A sync saves this with every page, so that it can go on from there."""
 
     # By API. Their cursors differ, and what REST has read still lacks files and closing issues.
     positions: dict[str, Position] = {}

@@ -51,12 +51,12 @@ class Clone:
 
     @property
     def address(self) -> Address | None:
-        """The repository that its upstream, or else its origin, names."""
+        """Return the repository that its upstream, or else its origin, names."""
         return _remote_address(self._directory)
 
     @property
     def forge(self) -> str | None:
-        """The kind of forge, where the names of the refs show it."""
+        """Return the kind of forge, if the names of the refs show it."""
         return "gitlab" if ask(self._directory, "for-each-ref", "--count=1", "refs/merge-requests") else None
 
     @cached_property

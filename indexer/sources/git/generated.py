@@ -19,7 +19,7 @@ _MATCH = re.compile(r"^(\w+)\0(\d+)\0(.*)", re.MULTILINE)
 
 
 class GeneratedFiles:
-    """Asks the tip of the default branch. What a partial clone lacks counts as written by hand."""
+    """This tells generated files by the default branch's tip. Files that a partial clone lacks are not."""
 
     def __init__(self, directory: Path, commit: str | None) -> None:
         self._directory = Path(ask(directory, "rev-parse", "--show-toplevel") or directory)

@@ -38,7 +38,7 @@ def read_settings(
     shards: int | None = None,
     replicas: int | None = None,
 ) -> Settings:
-    """An argument beats the URL, and the URL beats the environment."""
+    """Gather the settings. An argument beats the URL, and the URL beats the environment."""
     nodes = [_node(text.strip()) for text in url.split(",")]
     names = {node.path.strip("/") for node in nodes} - {""} or {"prdup"}
     if len(names) > 1 or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", min(names)):

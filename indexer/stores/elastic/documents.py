@@ -32,7 +32,7 @@ _NAME, _DECIMALS = slice(1, 11), range(15, 20)
 
 
 def record_fields(pull: Record) -> Json:
-    """Returns the user's data. Every format must keep `record`, `diff`, `open` and `has_diff` readable."""
+    """Return the user's data. Every format must keep `record`, `diff`, `open` and `has_diff` readable."""
     return {
         # As a string it comes back exactly as it went in: filtering `_source` drops empty lists.
         "record": encode_record(pull).decode(),
@@ -49,7 +49,7 @@ def read_record(source: Json) -> Record:
 
 
 def term_fields(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
-    """Yields the derived fields of each row's document."""
+    """Yield the derived fields of each row's document."""
     headers = np.empty(len(bags), _HEADER)
     headers["number"], headers["times"], headers["inverse_norms"] = bags.numbers, bags.times, inverse_norms
     entries, places = _entries(bags)
@@ -67,7 +67,7 @@ def term_fields(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
 
 
 def _entries(bags: Bags) -> tuple[bytes, Ints]:
-    """Returns all the entries, and where those of each key start."""
+    """Pack the keys with their counts, and return the bytes and where the entries of each key start."""
     counts = bags.counts.astype(np.int64)
     copies = (counts + _MOST - 1) // _MOST
     places = offsets_of(copies)
@@ -77,7 +77,7 @@ def _entries(bags: Bags) -> tuple[bytes, Ints]:
 
 
 def read_bags(found: Sequence[Json], parts: Sequence[str]) -> tuple[Bags, Floats]:
-    """Returns the rows and inverse norms of hits that carry the doc values of `parts`."""
+    """Return the rows and inverse norms of hits that carry the doc values of `parts`."""
     blobs = [b"".join([binary(hit, part) for part in parts]) for hit in found]
     headers = np.frombuffer(b"".join([blob[: _HEADER.itemsize] for blob in blobs]), _HEADER)
     entries = np.frombuffer(b"".join([blob[_HEADER.itemsize :] for blob in blobs]), "<i8")
@@ -100,7 +100,7 @@ def feature_names(repo: str, keys: Ints) -> list[str]:
 
 
 def _rank_features(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[msgspec.Raw]:
-    """Yields each row's keys beyond TEXT_FIELDS as JSON, each with its tf times the inverse norm."""
+    """Yield each row's keys beyond TEXT_FIELDS as JSON, each with its tf times the inverse norm."""
     places = (bags.keys >= _FIRST_FEATURE).nonzero()[0]
     keys = bags.keys[places]
     fields = field_of(keys)
@@ -117,6 +117,6 @@ def _rank_features(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[msg
 
 
 def _names(repo: str, keys: Ints) -> Ints:
-    """Each repository spells a key its own way, so that a search never walks another's postings."""
+    """Spell keys in a repository's own way, so that a search never walks another's postings."""
     bits = keys ^ xxh3_64_intdigest(repo.encode()) >> 4
     return np.stack([_LETTERS.take(bits >> shift & 63) for shift in range(0, 60, 6)], axis=1)

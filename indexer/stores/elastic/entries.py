@@ -18,7 +18,7 @@ _MARK = entry_name(Mark, "")
 
 
 class ClusterEntries:
-    """The documents of the index of metadata, one for each entry."""
+    """These entries are the documents of the index of metadata, one for each."""
 
     def __init__(self, index: PullIndex, alias: str | None = None) -> None:
         self._client, self._alias = index.client, alias or index.metadata_alias
@@ -73,7 +73,7 @@ class ConvertedNotes:
         return {name: text for name, text in texts.items() if name.startswith(prefix)}
 
     def current(self) -> tuple[object, dict[str, dict[str, str]]]:
-        """Returns a revision and the entries by scope. They are converted again when an old prdup writes."""
+        """Return a revision and the entries by scope. They are converted again when an old prdup writes."""
         index, body = self._index, {"size": 0, "aggs": {"writes": {"stats": {"field": "_seq_no"}}}}
         names = list(index.repositories())
         revision = names, search(index.client, index.metadata_alias, body)["aggregations"]
@@ -92,7 +92,7 @@ class ConvertedNotes:
 
 
 def revision_of(marks: Collection[Mark]) -> tuple[int, int]:
-    """Returns what the engine's statistics are while these are a collection's marks."""
+    """Return the count and checksum that the engine reports while these are a collection's marks."""
     return len(marks), sum(_digest(entry_text(mark)) for mark in marks)
 
 

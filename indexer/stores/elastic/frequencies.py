@@ -66,7 +66,7 @@ def count(bags: Bags) -> Counts:
 
 
 def total(parts: Iterable[Counts]) -> Counts:
-    """Adds them up with a few times the answer in memory, however many parts there are."""
+    """Sum counts with a few times the answer in memory, however many parts there are."""
     merged, waiting, length = NOTHING, [], 0
     for part in parts:
         waiting.append(part)
@@ -109,7 +109,7 @@ class Snapshot:
         return cls(shard, head["_source"]["latest_generation"], about["lag"], counts, absent=len(first_keys))
 
     def fetch(self, keys: Ints | None) -> bool:
-        """Fetches the pages for some keys, or all. Returns False if a page is gone."""
+        """Fetch the pages for some keys, or all, and return False if a page is gone."""
         if not self._absent.any():
             return True
         with self._fetching:
@@ -132,7 +132,7 @@ class Snapshot:
             return not self._absent[pages].any()
 
     def save(self) -> None:
-        """Writes the pages and then the head that names them. Of rival snapshots, the latest wins."""
+        """Write the pages and then the head that names them. Of rival snapshots, the latest wins."""
         shard, counts, generation = self.shard, self.counts, self.generation
         entries = np.empty(len(counts.keys), _ENTRY)
         entries["key"], entries["value"] = counts.keys, counts.values
@@ -160,7 +160,7 @@ class Frequencies:
 
     @property
     def live(self) -> "Frequencies":
-        """Returns these frequencies, or the later ones that took over when a page was found gone."""
+        """Return these frequencies, or the later ones that took over when a page was found gone."""
         return self._successor.live if self._successor else self
 
     def get(self, keys: Ints) -> Ints:
@@ -192,7 +192,7 @@ class Frequencies:
 
 
 def _load(snapshot: Snapshot, *, damaged: bool = False) -> Frequencies:
-    """Reads the recent documents and the checksum in one search, so that they describe one moment."""
+    """Read the recent documents and the checksum in one search, so that they describe one moment."""
     shard, recent_pulls = snapshot.shard, [IS_PULL, {"term": {"generation": snapshot.generation}}]
     reply = shard.search(
         {
@@ -225,7 +225,7 @@ class FrequencyCache:
         self._loading = Lock()
 
     def at(self, stats: Stats, expected: Frequencies | None = None) -> Frequencies:
-        """Returns them as of `stats`, or a little later. A writer says what it expects them to be."""
+        """Return the frequencies as of `stats`, or a little later. A writer says what it expects."""
         with self._loading:
             known = self.latest.live
             if expected and expected.match(stats):
@@ -237,7 +237,7 @@ class FrequencyCache:
             return known
 
     def save(self, *, renewed: int) -> None:
-        """Saves a snapshot. `renewed` is how much of the lag the stored norms have just made up."""
+        """Save a snapshot. `renewed` is how much of the lag the stored norms have just made up."""
         while True:
             now = self.latest
             generation = max(time.time_ns() // 1000, now.generation + 1)

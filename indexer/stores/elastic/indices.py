@@ -63,14 +63,14 @@ class PullIndex:
 
     @property
     def first_metadata_index(self) -> str:
-        """The index of metadata that is made with this one, in a new store or in a migration."""
+        """Name the index of metadata that is made with this one, in a new store or in a migration."""
         return self.index.replace(".pulls-", ".metadata-")
 
     def shard(self, repo: str) -> Shard:
         return Shard(self.client, self.alias, self.metadata_alias, repo)
 
     def repositories(self) -> dict[str, int]:
-        """Maps each repository to when it was last indexed."""
+        """Map each repository to when it was last indexed."""
         found = pages(self.client, self.alias, {"query": {"term": {"kind": "repo"}}}, "repo")
         return {hit["_source"]["repo"]: hit["_source"]["indexed_at"] for page in found for hit in page}
 
@@ -114,7 +114,7 @@ def current(client: Elasticsearch, settings: Settings) -> PullIndex | None:
 
 
 def ensure(client: Elasticsearch, settings: Settings) -> PullIndex:
-    """Returns the current index. The first ones have fixed names, so writers that start together agree."""
+    """Return the current index. The first ones have fixed names, so writers that start together agree."""
     if index := current(client, settings):
         return index
     copies: Json = {"number_of_replicas": settings.replicas}

@@ -24,7 +24,7 @@ Versions = dict[int, int]
 
 
 def rebuild(old: PullIndex, settings: Settings) -> None:
-    """Replaces the index while it goes on serving. Raises IndexGoneError if another rebuild wins."""
+    """Replace the index while it goes on serving. If another rebuild wins, raise IndexGoneError."""
     new = replace(old, index=f"{settings.index}.pulls-{os.urandom(6).hex()}", version=VERSION)
     indices, copied = old.client.indices, dict[str, Versions]()
     logging.getLogger(__name__).warning("Rebuilding %s for this version of prdup.", settings)
@@ -52,7 +52,7 @@ def _block(old: PullIndex, index: str, settings: Settings) -> None:
 
 
 def _convert_notes(old: PullIndex, new: PullIndex) -> None:
-    """Fills an index of this rebuild's own, so that a slow rival cannot overwrite what is live."""
+    """Fill an index of this rebuild's own, so that a slow rival cannot overwrite what is live."""
     new.create_metadata(alias := f"{new.alias}-metadata")
     for scope, texts in ConvertedNotes(old).current()[1].items():
         ClusterEntries(new, alias).write(scope, texts)
@@ -72,7 +72,7 @@ def _switch(old: PullIndex, new: PullIndex, name: str) -> None:
 
 
 def _copy(old: PullIndex, new: PullIndex, copied: dict[str, Versions]) -> None:
-    """Brings `new` up to date. `copied` remembers which writes it has."""
+    """Bring `new` up to date. `copied` remembers which writes it has."""
     repositories = old.repositories()
     for repo in copied.keys() - repositories.keys():
         new.shard(repo).clear()
@@ -91,7 +91,7 @@ def _copy(old: PullIndex, new: PullIndex, copied: dict[str, Versions]) -> None:
 
 
 def _differences(then: Versions, now: Versions) -> tuple[list[int], list[int]]:
-    """Returns the numbers that a copy must remove, and those that it must then add."""
+    """Return the numbers that a copy must remove, and those that it must then add."""
     return [n for n in then if then[n] != now.get(n)], [n for n in now if now[n] != then.get(n)]
 
 

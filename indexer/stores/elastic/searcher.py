@@ -87,7 +87,7 @@ class Searcher:
 
 
 def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:
-    """Returns as much of the query as fits, and the most that the rest could add to a score."""
+    """Return as much of the query as fits, and the most that the rest could add to a score."""
     if len(query.keys) <= MAX_TERMS:
         return query, 0
     shares = query.weights / idf(query.frequencies, size)
@@ -99,7 +99,7 @@ def _heaviest(query: Vector, size: int) -> tuple[Vector, float]:
 
 
 def _cosine_clauses(pull: PullRequest, query: Vector) -> list[Json]:
-    """Builds one cosine for each field: the sum of weight times count, times the stored inverse norm."""
+    """Build one cosine for each field: the sum of weight times count, times the stored inverse norm."""
     texts = (pull.title, pull.body or "")
     spellings = {term_key(field, term): term for field, text in enumerate(texts) for term in analyze(text)}
     terms = [spellings[key] for key in query.keys.tolist()]
@@ -124,6 +124,6 @@ def _below(before: int) -> list[Json]:
 
 
 def _drift(stored: Floats, live: Floats) -> float:
-    """Returns the largest factor between a stored norm and the live one, with room for float32."""
+    """Return the largest factor between a stored norm and the live one, with room for float32."""
     held = live > 0
     return float(np.exp(np.abs(np.log(live[held] / stored[held])).max(initial=0))) + 1e-5

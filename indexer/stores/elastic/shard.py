@@ -18,7 +18,7 @@ _REPLY_PARTS = "timed_out,_shards.failed,_shards.failures,hits.hits,aggregations
 
 
 def search(client: Elasticsearch, index: str, body: Json, routing: str | None = None) -> Json:
-    """Returns a whole answer, or raises."""
+    """Return the whole answer to a search, and raise an error rather than return part of it."""
     reply: Json = client.search(
         index=index,
         body={"track_total_hits": False} | body,
@@ -45,7 +45,7 @@ def hits(reply: Json) -> list[Json]:
 def pages(
     client: Elasticsearch, index: str, body: Json, order: str | list[str], routing: str | None = None
 ) -> Iterator[list[Json]]:
-    """Yields every hit, by a field that no two share. Unlike a scroll, this outlives any one node."""
+    """Yield every hit, by a field that no two share. Unlike a scroll, this outlives any one node."""
     body = {"size": PAGE, "sort": order, **body}
     while page := hits(search(client, index, body, routing)):
         yield page
@@ -55,12 +55,12 @@ def pages(
 
 
 def doc_values(fields: Sequence[str]) -> Json:
-    """Returns the part of a search that fetches these fields, and leaves the slower stored ones unread."""
+    """Return the part of a search that fetches these fields, and leaves the slower stored ones unread."""
     return {"stored_fields": "_none_", "docvalue_fields": fields}
 
 
 def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: Any) -> list[Json]:
-    """Returns the items that met a conflict or were invalid. Those that must wait are sent again."""
+    """Return the items that met a conflict or were invalid. Those that must wait are sent again."""
     pending, failed = list(actions), list[Json]()
     options |= {"index": index, "require_alias": True, "timeout": "45s"}  # room for a slow failover
     options |= {"max_chunk_bytes": 8 << 20, "filter_path": "items.*._id,items.*.status,items.*.error"}
@@ -78,7 +78,7 @@ def bulk(client: Elasticsearch, index: str, actions: Iterable[Json], **options: 
 
 
 def write_guard(document: Json | None) -> Json:
-    """Returns the part of an action that fails it if another writer has come since `document` was read."""
+    """Return the part of an action that fails it if another writer has come since `document` was read."""
     if document is None:
         return {"_op_type": "create"}
     return {"if_seq_no": document["_seq_no"], "if_primary_term": document["_primary_term"]}
@@ -102,7 +102,7 @@ class Stats(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """`index` is an alias: a write to a deleted index would create it afresh, and an alias forbids that."""
+    """A shard holds one repository. `index` is an alias, so no write can recreate a deleted index."""
 
     client: Elasticsearch
     index: str
@@ -136,7 +136,7 @@ class Shard:
         return (hit for page in pages(self.client, self.index, body, order, self.repo) for hit in page)
 
     def pull_pages(self, *conditions: Json, **body: Any) -> Iterator[list[Json]]:
-        """Yields hits for pull requests, by ascending number."""
+        """Yield hits for pull requests, by ascending number."""
         body["query"] = self.where(IS_PULL, *conditions)
         return pages(self.client, self.index, body, "number", self.repo)
 
@@ -146,20 +146,20 @@ class Shard:
             yield from (read_record(hit["_source"]) for hit in page)
 
     def pulls(self, numbers: Sequence[int], *, diffs: bool) -> Iterator[Record]:
-        """Yields those of the records that exist, as searches see them."""
+        """Yield those of the records that exist, as searches see them."""
         for some in _in_pages(numbers):
             for found in self.get(some, realtime=False, source_includes=_parts(diffs)):
                 if found and "record" in found.get("_source", ()):  # older indices hold tombstones
                     yield read_record(found["_source"])
 
     def rows(self, numbers: Sequence[int]) -> list[Json]:
-        """Returns hits that carry the term counts of those of the pull requests that exist."""
+        """Return hits that carry the term counts of those of the pull requests that exist."""
         queries = [self.where(IS_PULL, {"terms": {"number": some}}) for some in _in_pages(numbers)]
         replies = [self.search({"query": query, "size": PAGE, **doc_values(ROW)}) for query in queries]
         return [hit for reply in replies for hit in hits(reply)]
 
     def versions(self) -> dict[int, int]:
-        """Maps each pull request to the sequence number of its last write."""
+        """Map each pull request to the sequence number of its last write."""
         found = self.pull_pages(_source=False, seq_no_primary_term=True, size=10 * PAGE)
         return {hit["sort"][0]: hit["_seq_no"] for page in found for hit in page}
 
@@ -192,13 +192,13 @@ class Shard:
         self.write(({"_op_type": "delete", "_id": self.id(name)} for name in names), refresh=True)
 
     def delete_where(self, *conditions: Json) -> None:
-        """Deletes what searches can see."""
+        """Delete what searches can see."""
         body = {"query": self.where(*conditions), "_source": False, "size": 10 * PAGE}
         while found := hits(self.search(body)):
             self.delete(hit["_id"].removeprefix(self.id("")) for hit in found)
 
     def clear(self) -> None:
-        """The repository stays listed until the end, so an interrupted run can be repeated."""
+        """Delete the repository's documents. It stays listed until the end, so a cut run can be repeated."""
         self.client.indices.refresh(index=self.index)
         self.delete_where({"bool": {"must_not": {"term": {"kind": "repo"}}}})
         self.delete(["repo"])

@@ -29,7 +29,7 @@ _OLDER = "An older prdup wrote %s, so searches are slower until `prdup index` up
 
 
 class ElasticStore:
-    """A store on a cluster. Each keyword falls back on the variable PRDUP_STORE_<KEYWORD>.
+    """This store is on a cluster. Each keyword falls back on the variable PRDUP_STORE_<KEYWORD>.
 
     Args:
         url: https://[USER:PASSWORD@]HOST[:PORT][/INDEX], or several with commas between.
@@ -155,7 +155,7 @@ class ElasticStore:
         return self._converted_notes
 
     def _upgraded(self, too_old: Callable[[PullIndex], bool]) -> PullIndex:
-        """Returns the index for a write, having created or rebuilt it if need be."""
+        """Return the index for a write, having created or rebuilt it if need be."""
         with self._upgrading:
             index = self._index or indices.ensure(self._client, self._settings)
             while too_old(index):
@@ -178,7 +178,7 @@ class ElasticStore:
         return Writer(self._frequencies(index.shard(collection)), indexed_at)
 
     def _on_index(self, work: Callable[[PullIndex | None], T]) -> T:
-        """Does `work` on the current index, and looks that up again if a rebuild has replaced it."""
+        """Do `work` on the current index, and look that up again if a rebuild has replaced it."""
         if self._index:
             with suppress(IndexGoneError):
                 return work(self._index)

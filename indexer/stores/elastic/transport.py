@@ -46,7 +46,7 @@ class UnavailableError(TransientError):
 
 
 def until_deadline(work: Callable[[], T]) -> T:
-    """Repeats `work` while it raises TransientError. The last error is final, so no outer call repeats it."""
+    """Repeat `work` while it raises TransientError. The last error is final, so no outer call repeats it."""
     transient, wait = retry_if_exception_type(TransientError), wait_exponential(multiplier=0.05, max=5)
     try:
         return Retrying(retry=transient, stop=_expired, wait=wait, reraise=True)(work)
@@ -108,7 +108,7 @@ class _PortableNode(transport.Urllib3HttpNode):
 
 
 class _FastJson(JsonSerializer):
-    """It also writes bytes as base64, which is what binary fields take."""
+    """This serializer also writes bytes as base64, which is what binary fields take."""
 
     def json_dumps(self, data: Any) -> bytes:
         return msgspec.json.encode(data)
@@ -138,7 +138,7 @@ class _Client(Elasticsearch):
 
 
 def refusal(where: str, status: int, error: Any) -> StoreError:
-    """Returns the exception for a reply, or one item of a reply, that holds an error."""
+    """Return the exception for a reply, or one item of a reply, that holds an error."""
     cause = describe(error)
     if status == 401:
         return StoreError(
@@ -176,7 +176,7 @@ def _unreachable(where: str, error: transport.TransportError) -> StoreError:
 
 
 def describe(error: Any) -> str:
-    """Returns the chain of causes. A reply in another shape is a proxy's, and may echo our headers."""
+    """Return the chain of causes. A reply in another shape is a proxy's, and may echo our headers."""
     if not isinstance(error, dict) or "type" not in error:
         return "with no reason given"
     text = f"{error['type']}: {str(error.get('reason') or '')[:300]}".removesuffix(": ")

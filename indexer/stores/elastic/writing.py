@@ -44,7 +44,7 @@ class Spool:
         return [n for (n,) in self._database.execute("SELECT DISTINCT number FROM pulls ORDER BY number")]
 
     def versions(self, number: int) -> list[Record]:
-        """Returns the records of one number in the order that they arrived."""
+        """Return the records of one number in the order that they arrived."""
         found = self._database.execute("SELECT record FROM pulls WHERE number = ? ORDER BY rowid", [number])
         return [_decode(record) for (record,) in found]
 
@@ -107,7 +107,7 @@ class Writer:
         return len(bags)
 
     def _maintain(self, *, save: bool = False) -> None:
-        """Saves a snapshot and renews the stored norms, if either is due."""
+        """Save a snapshot and renew the stored norms, if either is due."""
         now = self._cache.latest
         lag = now.lag if now.stale_norms else 0
         if lag and len(self._normed) < now.size:
@@ -118,7 +118,7 @@ class Writer:
             self._cache.save(renewed=lag)
 
     def _write(self, numbers: Sequence[int], versions: Callable[[int], list[Record]]) -> list[int]:
-        """Returns the numbers that another writer changed meanwhile. No versions means new norms alone."""
+        """Write documents, or with no versions their norms, and return the numbers that met a conflict."""
         before, sizes, changed = self._cache.latest, [], set[int]()
         # Norms depend on the whole write, so its batches wait on disk until all have been counted.
         try:
@@ -142,7 +142,7 @@ class Writer:
     def _plan(
         self, numbers: Sequence[int], versions: Callable[[int], list[Record]], before: Frequencies
     ) -> Iterator[tuple[list[_Write], Bags, list[Json]]]:
-        """Yields batches of writes, each with its term counts and the sources that it replaces."""
+        """Yield batches of writes, each with its term counts and the sources that it replaces."""
         waiting: deque[tuple[list[_Write], list[Json]]] = deque()
 
         def combined() -> Iterator[list[Record]]:
@@ -172,7 +172,7 @@ class Writer:
             yield writes, bags, sources
 
     def _send(self, batches: Iterable[tuple[list[_Write], Bags]], frequencies: Frequencies) -> list[int]:
-        """Encodes the next batch while the server indexes the last ones. Returns the conflicts."""
+        """Encode each batch while the server indexes the last ones, and return the numbers in conflict."""
         conflicts: list[int] = []
         sent: deque[tuple[list[_Write], Future[list[Json]]]] = deque()
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
@@ -202,7 +202,7 @@ class Writer:
         return [number for number in clashes if number in failed]
 
     def _publish(self) -> None:
-        """Lists the repository, and makes the writes so far visible on every copy of the shard."""
+        """List the repository, and make the writes so far visible on every copy of the shard."""
         listing = {"indexed_at": int(self._indexed_at or time.time())}
         self._shard.write([self._shard.action("repo", "repo", listing)], refresh=True)
 
@@ -210,7 +210,7 @@ class Writer:
 def _stamp(
     writes: list[_Write], bags: Bags, stored: list[Json], generation: int, changed: set[int]
 ) -> Counts:
-    """Makes each document say how it differs from the snapshot, and returns the change in frequencies.
+    """Make each document say how it differs from the snapshot, and return the change in frequencies.
 
     The numbers of the documents that gain or lose keys are added to `changed`.
     """

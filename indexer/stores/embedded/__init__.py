@@ -1,4 +1,4 @@
-"""The store that needs no server: records in SQLite, and postings in memory-mapped files beside it."""
+"""This store needs no server. It keeps records in SQLite, and postings in memory-mapped files."""
 
 from indexer.stores.embedded.store import EmbeddedStore
 

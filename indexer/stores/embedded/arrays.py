@@ -1,4 +1,4 @@
-"""Files of named arrays, written once and then memory-mapped."""
+"""Writes files of named arrays once, and then maps them into memory."""
 
 import mmap
 import os
@@ -54,14 +54,14 @@ class Folder:
         }
 
     def verified(self, file: ArrayFile) -> ArrayFile:
-        """With today's stamp, so that readers of a copied store need not check all of it again."""
+        """Check a file and give it today's stamp, so that readers of a copied store need not check it."""
         stamp = self.stamp(file.name)
         if stamp != file.stamp:
             self._map(file, verify=True)
         return structs.replace(file, stamp=stamp)
 
     def stamp(self, name: str) -> Stamp:
-        """Any write to a file changes this, and it costs far less than a checksum."""
+        """Return a value that any write to the file changes, at far less cost than a checksum."""
         try:
             status = os.stat(self._prefix + name)  # noqa: PTH116 (on the path of every query)
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The SQLite file that holds the user's data. A write is one transaction, and never blocks a reader."""
+"""Opens the SQLite file of the user's data. A write is one transaction, and never blocks a reader."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ COMMIT;
 
 
 class Database:
-    """The connections to one store's file. A file in format 1 is migrated when it is first used."""
+    """This holds the connections to one store's file, and migrates format 1 when it is first used."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -39,7 +39,7 @@ class Database:
         self._reading = Lock()
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        """A store that nobody has written yet reads as empty, and is not created."""
+        """Return the rows of a query. A store that nobody has written reads as empty, and is not created."""
         try:
             # Opening may wait for a writer, which may itself be reading, so it happens outside the lock.
             opened = None if self._reader else self._existing()
@@ -52,7 +52,7 @@ class Database:
             raise self._failure("read", error) from error
 
     def stream(self, query: str, parameters: Sequence[object]) -> Iterator[Any]:
-        """Rows from one moment in time, however long they take to consume."""
+        """Yield a query's rows from one moment in time, however long they take to consume."""
         try:
             with closing(self._connect()) as connection:
                 yield from connection.execute(query, parameters)
@@ -61,7 +61,7 @@ class Database:
 
     @contextmanager
     def writer(self) -> Iterator[sqlite3.Connection]:
-        """Waits for any other writer. What the caller has not committed is rolled back."""
+        """Wait for any other writer, and yield a connection. What is not committed is rolled back."""
         from filelock import FileLock
 
         try:
@@ -111,7 +111,7 @@ class Database:
 
 
 class SqliteEntries:
-    """The rows of the `metadata` table."""
+    """These entries are the rows of the `metadata` table."""
 
     _ONE = "SELECT value FROM metadata WHERE scope = ? AND name = ?"
 

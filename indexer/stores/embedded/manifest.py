@@ -1,4 +1,4 @@
-"""Which derived files make up a repository. It is committed with the records, so the two always agree."""
+"""A manifest names a collection's derived files. It is committed with the records, so the two agree."""
 
 from collections.abc import Iterator
 

@@ -72,7 +72,7 @@ class Matrix:
         )
 
     def _best(self, scores: Floats, limit: int, before: int) -> Ints:
-        """The rows of the `limit` best scores above 0, and of any that tie with them."""
+        """Return the rows of the `limit` best scores above 0, and of any that tie with them."""
         scores[self._dead_rows] = 0
         if before <= self._highest:
             scores *= self._numbers < before
@@ -84,7 +84,7 @@ class Matrix:
 
     @cached_property
     def _text_norms(self) -> list[Floats]:
-        """Each segment's inverse norms as [text field, row], exact under today's frequencies."""
+        """Return each segment's inverse norms as [text field, row], exact under today's frequencies."""
         squares = [np.array(norms["moments"][:, 2]) for norms in self._norms]
         amendments = self._segments[len(self._settled) :] + ([self._gone] if self._gone else [])
         if not amendments:

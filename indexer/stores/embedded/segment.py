@@ -21,7 +21,7 @@ class Segment(Bags):
     held: Ints
 
     def spans(self, keys: Ints) -> tuple[Ints, Ints]:
-        """Where the postings of each key start and end."""
+        """Return where the postings of each key start and end."""
         if not len(self.vocabulary):
             return np.zeros_like(keys), np.zeros_like(keys)
         first = self.vocabulary.searchsorted(keys)
@@ -32,7 +32,7 @@ class Segment(Bags):
         return ends - starts
 
     def text_sums(self, keys: Ints, weights: Floats, *, squared: bool = False) -> Floats:
-        """For each row, the sum of weight times count over these keys."""
+        """Return, for each row, the sum of weight times count over these keys."""
         starts, ends = self.spans(keys)
         rows, counts = gather(starts, ends, self.holders, self.held)
         values = weights.repeat(ends - starts)
@@ -42,7 +42,7 @@ class Segment(Bags):
         return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
 
     def cosine_sums(self, keys: Ints, weights: Floats, inverse_norms: Floats) -> Floats:
-        """For each row, the sum of its cosines in these keys' fields, which are all damped."""
+        """Return, for each row, the sum of its cosines in these keys' fields, which are all damped."""
         starts, ends = self.spans(keys)
         rows, counts = gather(starts, ends, self.holders, self.held)
         values = weights.repeat(ends - starts) * damped_tf(counts)
@@ -68,7 +68,7 @@ def invert(bags: Bags) -> Segment:
 
 
 def _sorted(keys: Ints) -> tuple[Ints, Ints]:
-    """`argsort`, in a third of the time: NumPy sorts values far faster than it sorts indices."""
+    """Sort as `argsort` does, in a third of the time: NumPy sorts values far faster than indices."""
     index_bits = len(keys).bit_length()
     order = keys >> max(index_bits - 7, 0)  # a key leaves 7 bits free
     order <<= index_bits
@@ -87,7 +87,7 @@ def _sorted(keys: Ints) -> tuple[Ints, Ints]:
 
 
 def measure(segment: Segment, frequencies: Ints, size: int) -> Arrays:
-    """The norms of a segment, given the frequency of its vocabulary among `size` pull requests.
+    """Return the norms of a segment, given the frequency of its vocabulary among `size` pull requests.
 
     `moments[field, p]` sums count**2 * idf**p, from which a text norm follows for any later size.
     """

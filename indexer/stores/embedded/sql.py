@@ -45,7 +45,7 @@ def save(
     connection: sqlite3.Connection,
     collection: int,
     batch: list[Record],
-    tally: Counter[str],
+    outcomes: Counter[str],
     marks: list[Mark],
 ) -> list[Record]:
     """Combine a batch with what is stored, and return the records that changed."""
@@ -56,7 +56,7 @@ def save(
         pull, carried = detach_marks(pull)
         marks += carried
         new, outcome = update(stored.get(pull.number), pull)
-        tally[outcome] += 1
+        outcomes[outcome] += 1
         if new != stored.get(pull.number):
             stored[pull.number] = changed[pull.number] = new
     compressor = zstandard.ZstdCompressor(level=1)

@@ -1,4 +1,4 @@
-"""The Store protocol over one directory."""
+"""Implements the Store protocol over one directory."""
 
 import sqlite3
 from collections import Counter
@@ -25,7 +25,7 @@ from indexer.stores.protocol import Marks
 
 
 class EmbeddedSnapshot(Matrix):
-    """A collection's matrix and records. The store renews the two attributes after each write."""
+    """This joins a collection's matrix and records. The store renews the two attributes after a write."""
 
     marks: Marks
     catalog_revision: object
@@ -46,7 +46,7 @@ class EmbeddedSnapshot(Matrix):
 
 
 class EmbeddedStore:
-    """A store in a directory, which the first write creates."""
+    """This store is a directory, which the first write creates."""
 
     def __init__(self, directory: str | PathLike[str]) -> None:
         self._database = Database(Path(directory).expanduser().absolute())
@@ -80,19 +80,19 @@ class EmbeddedStore:
         return map(sql.decode, self._database.stream(*query))
 
     def add(self, collection: str, records: Iterable[Record]) -> Changes:
-        tally: Counter[str] = Counter()
+        outcomes: Counter[str] = Counter()
         marks: list[Mark] = []
         with self._transaction() as connection:
             connection.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", [collection])
             row_id, manifest = self._sound_manifest(connection, collection)
-            changed = (sql.save(connection, row_id, b, tally, marks) for b in sql.batches(records))
+            changed = (sql.save(connection, row_id, b, outcomes, marks) for b in sql.batches(records))
             _set_manifest(
                 connection, collection, writing.apply(self._folder, manifest, count_batches(changed))
             )
             sql.write_entries(connection, collection, mark_entries(marks, self.metadata(collection)))
             now = datetime.now(UTC).isoformat(timespec="seconds")
             connection.execute("UPDATE collections SET indexed_at = ? WHERE name = ?", [now, collection])
-        return Changes(**tally)
+        return Changes(**outcomes)
 
     def remove(self, collection: str, numbers: Sequence[int]) -> int:
         removed = list(self.snapshot(collection).pulls(numbers))
@@ -121,7 +121,7 @@ class EmbeddedStore:
         self._database.close()
 
     def _commits(self) -> object:
-        """Differs after any write, from any process."""
+        """Return a value that differs after any write, from any process."""
         return self._database.read("PRAGMA data_version")
 
     def _count(self, collection: str) -> Status:

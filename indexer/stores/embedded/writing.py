@@ -18,7 +18,7 @@ SEGMENT_KEYS = 10_000_000
 
 
 def checked(folder: Folder, manifest: Manifest) -> Manifest:
-    """Raises DamagedError rather than build on a bad file."""
+    """Return a manifest whose files are verified, or raise DamagedError rather than build on a bad one."""
 
     def check(part: Part) -> Part:
         return Part(folder.verified(part.segment), folder.verified(part.norms))
@@ -34,7 +34,7 @@ def checked(folder: Folder, manifest: Manifest) -> Manifest:
 def apply(
     folder: Folder, manifest: Manifest, arriving: Iterable[Bags], removed: Sequence[int] = ()
 ) -> Manifest:
-    """A row that arrives replaces any earlier one with its number."""
+    """Write the changes, and return the next manifest. A row replaces any earlier one with its number."""
     filled, rest = _fill(folder, arriving)
     if manifest.settled and not (filled or len(rest) or removed):
         return manifest
@@ -109,7 +109,7 @@ def _fill(folder: Folder, pieces: Iterable[Bags]) -> tuple[list[ArrayFile], Bags
 
 
 def _total_frequencies(folder: Folder, files: list[ArrayFile]) -> list[Ints]:
-    """For the vocabulary of each segment, its frequency in all of them."""
+    """Return, for the vocabulary of each segment, its frequency in all of them."""
     segments = [read_segment(folder, file) for file in files]
     keys = np.concatenate([segment.vocabulary for segment in segments])
     frequencies = np.concatenate([np.diff(segment.starts) for segment in segments])
@@ -121,7 +121,7 @@ def _total_frequencies(folder: Folder, files: list[ArrayFile]) -> list[Ints]:
 
 
 def _last_of_each(numbers: list[Ints]) -> list[Mask]:
-    """For each array, which of its numbers never come up again."""
+    """Return, for each array, which of its numbers never come up again."""
     backwards = np.concatenate(numbers)[::-1]
     last = np.zeros(len(backwards), bool)
     last[np.unique(backwards, return_index=True)[1]] = True
