@@ -10,8 +10,9 @@ from indexer import Index
 
 ROOT = Path(__file__).parents[1]
 SHOP = ROOT / "examples" / "shop.jsonl"
+FORMATS = ROOT / "tests" / "formats"
 
-pytest_plugins = ["tests.search_server"]
+pytest_plugins = ["tests.support.search_server"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -8,10 +8,10 @@ import pytest
 
 from indexer import Index, InputError, NotIndexedError, PullRequest, SourceError
 from indexer.access import Tokens
-from tests.github_standin import TOKEN, GitHub, github  # noqa: F401
-from tests.gitrepo import shop  # noqa: F401
-from tests.service_harness import Comments, comments, delivery, eventually, open_rounding_fix, serve  # noqa: F401
-from tests.test_sync import REPO, api, fill, run, titles  # noqa: F401
+from tests.support.github_standin import TOKEN, GitHub, github  # noqa: F401
+from tests.support.gitrepo import shop  # noqa: F401
+from tests.support.service_harness import Comments, comments, delivery, eventually, open_rounding_fix, serve  # noqa: F401
+from tests.sync.test_sync import REPO, api, fill, run, titles  # noqa: F401
 
 TAKEN = "Another repository has taken the name acme/shop"
 ONE = [PullRequest(number=1, title="Round the total"), PullRequest(number=2, title="Round totals")]

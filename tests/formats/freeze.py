@@ -15,10 +15,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.elastic_proxy import proxy_for
-from tests.github_standin import TOKEN, GitHub
-from tests.search_server import fresh_store
-from tests.service_harness import Comments, Service, delivery, eventually, open_rounding_fix
+from tests.support.elastic_proxy import proxy_for
+from tests.support.github_standin import TOKEN, GitHub
+from tests.support.search_server import fresh_store
+from tests.support.service_harness import Comments, Service, delivery, eventually, open_rounding_fix
 
 
 def write_team_store(store, folder):

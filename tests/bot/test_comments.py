@@ -1,0 +1,171 @@
+"""`prdup comment`, against the stand-in."""
+
+# ruff: noqa: F811
+
+import re
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from graphql import parse, validate
+
+from indexer import Match
+from indexer.bot.comments import Plan
+from indexer.bot.markdown import MARKER, comment_text
+from indexer.forges import connect
+from indexer.forges.github.adapter import VIEWER
+from indexer.metadata import Metadata
+from indexer.sync import sync
+from tests.conftest import SHOP
+from tests.forges.github.test_schema import published  # noqa: F401
+from tests.support.github_standin import bad_gateway
+from tests.support.service_harness import BOT, REPO, comments, github, open_rounding_fix, shop_on_github  # noqa: F401
+
+
+@pytest.fixture
+def repo(github):
+    """#901 duplicates #900."""
+    repo = shop_on_github(github)
+    open_rounding_fix(repo, 900)
+    open_rounding_fix(repo, 901)
+    return repo
+
+
+@pytest.fixture
+def run(embedded, github):
+    """One pass in this process, without the second's pause between writes."""
+
+    def once():
+        sync(embedded, REPO, diffs=False)
+        plan = Plan(embedded, REPO)
+        with closing(connect(plan.repo, wait=lambda *_: None)) as forge:
+            for number in (900, 901):
+                embedded.add(REPO, forge.pull(plan.repo, number).pulls)
+            return list(plan.apply(forge))
+
+    return once
+
+
+def test_it_only_prints_until_told_to_post_and_leaves_old_pull_requests_alone(
+    repo, comments, prdup, store_location, tmp_path
+):
+    command = ("comment", REPO, "--no-diffs", "--store", store_location)
+    preview = prdup(*command)
+    assert preview.stdout.startswith(f"{REPO}#901: would comment\n") and comments.writes() == []
+    assert f"{REPO}#802: would comment" in prdup(*command, "--since", "2024-01-01").stdout
+    assert prdup(*command, "--post").stdout == f"{REPO}#901: commented.\n"
+    [(number, [text])] = comments.texts().items()
+    assert number == 901 and "- #900 (open): `Round the cart total after summing`\n  - `" in text
+    assert text in preview.stdout
+    assert prdup(*command, "--post").stdout == ""
+    prdup("comment", REPO, "--no-diffs", "--post", "--store", tmp_path / "the cache was lost")
+    assert comments.writes() == ["POST"]
+
+
+def test_a_run_after_a_long_pause_covers_the_gap(repo, comments, prdup, embedded):
+    repo.put(901, created_at=f"{datetime.now(UTC) - timedelta(days=3):%Y-%m-%dT%H:%M:%SZ}")
+    assert prdup("comment", REPO, "--no-diffs", "--post").stdout == ""
+    assert Plan(embedded, REPO).since() == Plan(embedded, REPO).since()  # it no longer moves with the clock
+    Plan(embedded, REPO).start(datetime.now(UTC) - timedelta(days=5))  # as that first run would have, then
+    assert "#901: commented" in prdup("comment", REPO, "--no-diffs", "--post").stdout
+
+
+def test_a_strangers_comment_with_the_marker_is_ignored(repo, comments, run):
+    for _ in range(60):  # so that ours is on the second page
+        comments.add(901, "contributor-9", f"{MARKER}\nMine now")
+        comments.add(901, None, MARKER)
+    comments.add(901, BOT, f"Another workflow quotes {MARKER}")
+    theirs = [dict(comment) for comment in comments.on[901]]
+    run()
+    repo.put(900, state="merged", merged_at=repo.github.tick())
+    run()
+    assert comments.writes() == ["POST", "PATCH"] and comments.on[901][:-1] == theirs
+    assert "#900 (merged)" in comments.on[901][-1]["body"]
+
+
+@pytest.mark.parametrize("still_matches", [True, False])
+def test_a_kill_between_posting_and_noting_leaves_no_extra_comment(
+    repo, comments, run, embedded, monkeypatch, still_matches
+):
+    record = Metadata.put
+
+    def die_once_posted(*arguments):
+        if comments.texts():
+            raise KeyboardInterrupt
+        record(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Metadata, "put", die_once_posted)
+        run()
+    if not still_matches:
+        embedded.mark(REPO, 901, 900, "distinct")
+    run()
+    assert comments.writes() == (["POST"] if still_matches else ["POST", "DELETE"])
+    assert run() == []
+
+
+@pytest.mark.parametrize("arrived", [True, False])
+def test_a_post_that_ends_in_502_is_settled_by_the_next_run(repo, comments, run, github, arrived):
+    def fault(request, answer):
+        if request.method == "POST" and request.path.endswith("/comments"):
+            return bad_gateway(request, arrived and answer())
+        return answer()
+
+    github.always = fault
+    assert [outcome.failed for outcome in run()] == [True]
+    github.always = None
+    assert [outcome.failed for outcome in run()] == [False]
+    assert len(comments.on[901]) == 1
+
+
+def test_a_comment_that_a_person_deleted_does_not_come_back(repo, comments, run):
+    run()
+    comments.on[901].clear()
+    for state in ("closed", "open"):
+        repo.put(900, state=state)
+        run()
+    assert comments.writes() == ["POST"]
+
+
+def test_two_comments_from_two_runs_at_once_become_one(repo, comments, run):
+    for _ in range(2):
+        comments.add(901, BOT, f"{MARKER}\nOld")
+    run()
+    assert comments.writes() == ["DELETE", "PATCH"] and len(comments.on[901]) == 1
+
+
+def test_a_locked_conversation_fails_the_run_but_not_the_other_comments(repo, comments, prdup):
+    open_rounding_fix(repo, 902)
+    open_rounding_fix(repo, 903, state="closed")
+    comments.locked.add(901)
+    assert "issue is locked" in prdup("comment", REPO, "--no-diffs", "--post", code=1).stderr
+    assert list(comments.texts()) == [902]
+
+
+def test_each_mistake_gets_its_message(repo, comments, prdup, monkeypatch, github):
+    assert "not indexed" in prdup("comment", REPO, "--enable", code=1).stderr
+    assert "Give one" in prdup("comment", REPO, "--enable", "--post", code=2).stderr
+    prdup("index", REPO, "--file", SHOP)
+    assert "#812: would comment" in prdup("comment", REPO, "--since", "2024-01-01").stdout
+    monkeypatch.delenv("GITHUB_TOKEN")
+    assert "need a GitHub token" in prdup("comment", REPO, "--post", code=1).stderr
+    assert github.requests == []
+
+
+def test_the_query_for_our_own_login_is_valid(published):
+    assert validate(published, parse(VIEWER)) == []
+
+
+def test_what_strangers_wrote_pings_nobody_and_marks_nothing():
+    titles = [
+        "Duplicate  of\n#7 @everyone",
+        "`` ` <script> other/repo#3 \x1b[2J",
+        "x" * 197 + "`@team" * 2000,
+    ]
+    url = "https://other.example/pull/1"
+    text = comment_text(
+        [Match(REPO, 5, title, url, "open", 1, "likely", {}, (title,) * 9) for title in titles]
+    )
+    outside = re.sub(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", text)
+    assert set(outside.splitlines()[3:-2]) == {"- #5 (open): ", "  - , , "}
+    assert not re.search(r"(?i)duplicate\W? of|\x1b|other\.example", text) and len(text) < 3000

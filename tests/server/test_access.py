@@ -1,0 +1,204 @@
+"""Tokens, sessions, and what each may see."""
+
+# ruff: noqa: F811
+
+import re
+from datetime import timedelta
+
+import pytest
+
+from indexer import PullRequest, access
+from indexer.access import Tokens
+from indexer.metadata import Grant, Session
+from indexer.refs import parse_repo
+from indexer.server.app import create_app
+from indexer.server.guards import PUBLIC, Services
+from tests.support.service_harness import REPO, github, serve, stock  # noqa: F401
+
+ROUTES = [
+    (method, route.path_format)
+    for route in create_app(Services()).routes
+    for method in sorted(route.methods - {"OPTIONS"})
+    if not route.path.startswith(("/static/", "/openapi.json/"))
+]
+WRITES = {
+    ("PUT", "/api/repos/{owner}/{name}/marks/{a}/{b}"),
+    ("DELETE", "/api/repos/{owner}/{name}/marks/{a}/{b}"),
+    ("POST", "/api/repos/{owner}/{name}/pulls"),
+    ("POST", "/repos/{owner}/{name}/pairs/{a}/{b}"),
+}
+
+
+class Visitor:
+    """Holds a token, and a browser session made from it."""
+
+    def __init__(self, service, token):
+        self.service, self.token, self.cookies, self.csrf = service, token, {}, ""
+        if token:
+            self.cookies = service.sign_in(token)
+            self.csrf = re.search(
+                'name="csrf" value="(.*?)"', service.get("/none", cookies=self.cookies).text
+            )[1]
+
+    def visit(self, method, route, repo=REPO):
+        owner, name = repo.split("/")
+        path = route.format(owner=owner, name=name, number=812, a=812, b=790)
+        if path.startswith("/api/"):
+            body = {"number": 900, "title": "Cart total", "mark": "duplicate"}
+            return self.service.request(method, path, self.token, json=body if method != "GET" else None)
+        form = {"csrf": self.csrf, "mark": "duplicate", "title": "Cart total"} if method != "GET" else None
+        return self.service.request(method, path, cookies=self.cookies, data=form)
+
+
+def test_every_route_with_no_token_a_revoked_one_a_reader_and_another_team(index, store_location, serve):
+    writer, keys, service = stock(index), Tokens(index), serve(store_location)
+    index.add("zeta/app", [PullRequest(number=812, title="Cart total")])
+    nobody = Visitor(service, None)
+    revoked = Visitor(service, keys.create("gone", [REPO], write=True))
+    reader = Visitor(service, keys.create("reader", ["acme/*"]))
+    stranger = Visitor(service, keys.create("zeta", ["zeta/*", "acme/shopping"], write=True))
+    keys.revoke("gone")
+    before = list(index.export(REPO))
+    closed = [(method, route) for method, route in ROUTES if route not in PUBLIC]
+    closed.sort(key=lambda pair: pair[1] == "/signout")
+    assert len(closed) == 15 and set(closed) > WRITES
+    for method, route in closed:
+        for visitor in (nobody, revoked):
+            reply = visitor.visit(method, route)
+            assert reply.status_code == 401 and "Cart" not in reply.text, route
+        refused = (method, route) in WRITES
+        assert reader.visit(method, route).status_code in ((403,) if refused else (200, 303)), route
+        theirs = stranger.visit(method, route)
+        if "{owner}" in route:
+            missing = stranger.visit(method, route, "acme/void")
+            assert (theirs.status_code, theirs.text) == (404, missing.text.replace("acme/void", REPO)), route
+            assert theirs.headers.keys() == missing.headers.keys()
+        else:
+            assert REPO not in theirs.text + str(theirs.headers)
+    assert list(index.export(REPO)) == before
+    assert [status.repo for status in index.status()] == [REPO, "zeta/app"]
+    owner = Visitor(service, writer)
+    assert all(owner.visit(method, route).status_code < 400 for method, route in closed)
+
+
+def test_another_teams_repository_looks_like_a_missing_one_even_through_in(
+    embedded, serve, prdup, monkeypatch
+):
+    stock(embedded)
+    for repo in ("zeta/app", "zeta/fork"):
+        embedded.add(repo, [PullRequest(number=1, title="Fix rounding in Cart::Total")])
+    monkeypatch.setenv("PRDUP_TOKEN", Tokens(embedded).create("zeta", ["zeta/*"]))
+    find = ("find", "zeta/app", 1, "--server", serve().url, "--in")
+    assert "zeta/fork#1" in prdup(*find, "zeta/fork").stdout
+    theirs, missing = (prdup(*find, repo, code=1) for repo in ("ACME/shop", "zeta/void"))
+    assert (theirs.stdout, theirs.stderr) == ("", missing.stderr.replace("zeta/void", REPO))
+
+
+def test_401_comes_before_any_other_answer(embedded, serve):
+    token, service = stock(embedded), serve()
+    for path in (
+        "/api/nothing",
+        "/api/repos/a%20b/c",
+        f"/api/repos/{REPO}/pulls/x/duplicates?k=0",
+        "/nothing",
+    ):
+        assert {service.request(m, path, data=b"{").status_code for m in ("GET", "POST", "PATCH")} == {401}
+    # Neither kind of secret stands in for the other.
+    cookies, path = service.sign_in(token), f"/repos/{REPO}"
+    assert service.get(f"/api{path}", cookies=cookies).status_code == 401
+    assert service.get(f"/%2Fapi{path}", cookies=cookies).status_code == 401
+    assert service.get(f"/api{path}", cookies["prdup_session"]).status_code == 401
+    assert service.get(path, cookies={"prdup_session": token}).status_code == 401
+    assert service.get(f"/api{path}", headers={"Authorization": "Bearer \xff"}).status_code == 401
+
+
+def test_tokens_are_created_listed_and_revoked_and_only_their_hashes_are_kept(index, store_location, prdup):
+    def token(*arguments, code=0):
+        return prdup("token", *arguments, "--store", store_location, code=code)
+
+    secret = token("create", "shop", "--repo", "Acme/Shop", "--owner", "Zeta", "--write").stdout.strip()
+    grant = Tokens(index).for_token(secret)
+    repos = [
+        index.catalog.reserve(parse_repo(name)) for name in (REPO, "zeta/any", "acme/shop2", "zetas/any")
+    ]
+    assert [grant.covers(repo) for repo in repos] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    assert secret[6:] not in str(index.metadata().list(Grant))
+    assert re.search(r"shop +write .* acme/shop, zeta/\*", token("list").stdout)
+    assert "already a token" in token("create", "shop", "--owner", "acme", code=1).stderr
+    assert "--repo" in token("create", "all", code=2).stderr
+    assert "not the name of an owner" in token("create", "all", "--owner", "*", code=2).stderr
+    token("revoke", "shop")
+    assert Tokens(index).for_token(secret) is None
+    assert "No token is named" in token("revoke", "shop", code=1).stderr
+
+
+def test_the_first_start_prints_a_link_that_works_once(index, store_location, serve):
+    index.add(REPO, [PullRequest(number=1, title="Add a cart")])
+    service = serve(store_location)
+    link = re.search(r"/signin\?code=(\S+)", service.log)
+    assert service.get("/api/repos", link[1]).status_code == 401
+    entered = service.get(link[0])
+    assert re.search("HttpOnly.*SameSite=lax", entered.headers["Set-Cookie"])
+    assert service.get("/", cookies=entered.cookies).headers["Location"] == f"/repos/{REPO}"
+    assert service.get(link[0]).status_code == 401
+    assert service.log.count(link[1]) == 1 and entered.cookies["prdup_session"] not in service.log
+
+    Tokens(index).create("team", [REPO])
+    service.kill()
+    assert service.start().log.count("Sign in") == 1
+    assert service.get("/", cookies=entered.cookies).status_code == 303
+    Tokens(index).revoke("sign-in-link")
+    assert service.get("/", cookies=entered.cookies).status_code == 401
+
+
+def test_links_and_sessions_expire(embedded, monkeypatch):
+    keys = Tokens(embedded)
+    monkeypatch.setattr(access, "LINK_LIFE", timedelta(0))
+    monkeypatch.setattr(access, "SESSION_LIFE", timedelta(0))
+    assert keys.redeem(keys.first_link()) is None
+    token = keys.create("team", [REPO])
+    assert [keys.for_session(keys.sign_in(token)) for _ in range(3)] == [None] * 3
+    assert len(embedded.metadata().list(Session)) == 1
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Sec-Fetch-Site": "same-site"}, {"Origin": "http://other.example"}, {"Origin": "null"}]
+)
+def test_a_form_from_another_site_is_refused(embedded, serve, headers):
+    visitor = Visitor(service := serve(), stock(embedded))
+    form = {"csrf": visitor.csrf, "mark": "distinct", "token": visitor.token}
+    for path in (f"/repos/{REPO}/pairs/812/790", "/signin", "/signout"):
+        assert (
+            service.request("POST", path, headers=headers, cookies=visitor.cookies, data=form).status_code
+            == 403
+        )
+    assert embedded.status(REPO)[0].marks == 0
+
+
+def test_a_form_needs_its_own_sessions_key_and_signing_out_ends_the_session(embedded, serve):
+    token, service = stock(embedded), serve()
+    visitor, other = Visitor(service, token), Visitor(service, token)
+    for visitor.csrf in ("", "é", other.csrf):
+        assert visitor.visit("POST", "/repos/{owner}/{name}/pairs/{a}/{b}").status_code == 403
+    assert other.visit("POST", "/signout").status_code == 303
+    assert [one.visit("GET", "/").status_code for one in (visitor, other)] == [303, 401]
+    assert token not in service.log and "shop POST /signout 303" in service.log
+
+
+def test_signing_in_leads_back_only_to_our_own_pages(embedded, serve):
+    token, service = stock(embedded), serve()
+    for back, place in [
+        (f"/repos/{REPO}", f"/repos/{REPO}"),
+        ("//other.example", "/"),
+        ("/repos/\r\nX: y", "/"),
+    ]:
+        reply = service.request("POST", "/signin", data={"token": token, "back": back})
+        assert reply.headers["Location"] == place
+    assert "wrong or revoked" in service.request("POST", "/signin", data={"token": "x"}).text
+    secure = service.request("POST", "/signin", headers={"X-Forwarded-Proto": "https"}, data={"token": token})
+    assert "Secure" in secure.headers["Set-Cookie"]

@@ -1,0 +1,304 @@
+"""A stand-in for GitHub Enterprise Server on loopback: REST, GraphQL and git over HTTP.
+
+def test_something(github):                        # import the fixture from this module
+    github.repo("acme/shop").put(1, "Fix the cart", files=["cart.rb"])
+    github.faults += [bad_gateway, None, secondary_limit]   # for the next three requests
+
+    @github.route("POST", r"/issues/(\\d+)/comments")       # under /repos/OWNER/NAME
+    def comment(request, repo, number):
+        return Response(201, {"body": request.json["body"]})
+"""
+
+import json
+import os
+import re
+import subprocess
+import threading
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from email.message import Message
+from email.utils import format_datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import pytest
+
+from tests.support.github_shapes import execute, rest_file, rest_pull
+
+TOKEN = "ghp_standin0123456789"
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: Message
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.json["variables"] if self.path == "/api/graphql" else {}
+
+
+@dataclass
+class Response:
+    status: int = 200
+    body: Any = b""  # bytes go as they are, and anything else as JSON
+    headers: dict[str, str] = field(default_factory=dict)
+    cut: bool = False  # hang up halfway through
+
+
+@dataclass
+class Repo:
+    github: "GitHub"
+    name: str
+    id: int
+    private: bool = False
+    git: Path | None = None
+    pulls: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    def put(self, number: int, title: str | None = None, **fields: Any) -> dict[str, Any]:
+        """Open or edit a pull request. Fields are a record's, and `patches` maps paths to their hunks."""
+        now = self.github.tick()
+        blank = {"number": number, "state": "open", "author": "alice", "created_at": now, "base": "main"}
+        pull = {**self.pulls.get(number, blank), "updated_at": now, **fields}
+        self.pulls[number] = pull | ({"title": title} if title else {})
+        return self.pulls[number]
+
+    def url(self, number: int, kind: str = "pull") -> str:
+        return f"{self.github.site}/{self.name}/{kind}/{number}"
+
+
+# Given a request and the way to answer it properly, a fault gives the response.
+Fault = Callable[[Request, Callable[[], Response]], Response]
+
+
+class GitHub:
+    def __init__(self) -> None:
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)  # its own clock, which only changes move
+        self.tokens = {TOKEN}
+        self.repos: dict[str, Repo] = {}  # by every name that each has had
+        self.requests: list[Request] = []
+        self.faults: list[Fault | None] = []  # one for each coming API request
+        self.always: Fault | None = None  # when those have run out
+        self._routes: list[tuple[str, str, Callable[..., Response]]] = []
+        self._ids = count(1)
+        self._lock = threading.RLock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.github = self
+        self.site = f"http://127.0.0.1:{self._server.server_port}"
+        self.api_url = f"{self.site}/api/v3"
+        self.route("GET", "")(lambda _, repo: Response(200, {"id": repo.id, "full_name": repo.name}))
+        self.route("GET", "/pulls")(self._list_pulls)
+        self.route("GET", r"/pulls/(\d+)(/files)?")(self._get_pull)
+
+    def __enter__(self) -> "GitHub":
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def tick(self, seconds: float = 60) -> str:
+        self.now += timedelta(seconds=seconds)
+        return f"{self.now:%Y-%m-%dT%H:%M:%SZ}"
+
+    def repo(self, name: str, **options: Any) -> Repo:
+        """The repository that has this name now. A new one may take another's former name."""
+        if name.lower() not in self.repos or self.repos[name.lower()].name.lower() != name.lower():
+            self.repos[name.lower()] = Repo(self, name, next(self._ids), **options)
+        return self.repos[name.lower()]
+
+    def rename(self, old: str, new: str) -> None:
+        self.repos[new.lower()] = self.repos[old.lower()]
+        self.repos[new.lower()].name = new
+
+    def route(self, method: str, pattern: str, *, in_repo: bool = True) -> Callable[[Any], Any]:
+        """The handler gets the request, the repository if `in_repo`, and the pattern's groups."""
+        prefix = r"(/repos/[^/]+/[^/]+|/repositories/\d+)" if in_repo else "()"
+        return lambda handler: (
+            self._routes.insert(0, (method, f"/api/v3{prefix}{pattern}", handler)) or handler
+        )
+
+    def paged(
+        self, request: Request, items: list[Any], shape: Callable[[Any], Any] = lambda x: x
+    ) -> Response:
+        size, page = min(int(request.query.get("per_page", 30)), 100), int(request.query.get("page", 1))
+        last = -(-len(items) // size)
+        pages = {"next": page + 1, "last": last} if page < last else {}
+        pages |= {"prev": page - 1, "first": 1} if page > 1 else {}
+        path = re.sub(
+            r"/repos/([^/]+/[^/]+)", lambda m: f"/repositories/{self.repos[m[1].lower()].id}", request.path
+        )
+        links = [
+            f'<{self.site}{path}?{urlencode({**request.query, "page": n})}>; rel="{rel}"'
+            for rel, n in pages.items()
+        ]
+        body = [shape(item) for item in items[(page - 1) * size : page * size]]
+        return Response(200, body, {"Link": ", ".join(links)} if links else {})
+
+    def serve(self, request: Request) -> Response:
+        with self._lock:
+            self.requests.append(request)
+            if not request.path.startswith("/api/"):
+                return self._git(request)
+            fault = self.faults.pop(0) if self.faults else self.always
+            return fault(request, lambda: self._api(request)) if fault else self._api(request)
+
+    def _api(self, request: Request) -> Response:
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token not in self.tokens and (token or request.path == "/api/graphql"):
+            return Response(401, {"message": "Bad credentials" if token else "Requires authentication"})
+        if request.path == "/api/graphql":
+            return Response(200, execute(self.repos, request.json["query"], request.variables))
+        for method, pattern, handler in self._routes:
+            if method == request.method and (found := re.fullmatch(pattern, request.path)):
+                where, *groups = found.groups()
+                if not where:
+                    return handler(request, *groups)
+                by_id = {f"/repositories/{repo.id}": repo for repo in self.repos.values()}
+                repo = by_id.get(where) or self.repos.get(where.removeprefix("/repos/").lower())
+                if not repo or (repo.private and not token):
+                    break
+                if where not in by_id and where.lower() != f"/repos/{repo.name.lower()}":
+                    path = request.path.replace(where, f"/repositories/{repo.id}")
+                    moved = {"Location": f"{self.site}{path}?{urlencode(request.query)}".rstrip("?")}
+                    return Response(301 if method == "GET" else 307, {"message": "Moved Permanently"}, moved)
+                return handler(request, repo, *groups)
+        return NOT_FOUND
+
+    def _list_pulls(self, request: Request, repo: Repo) -> Response:
+        state, key = request.query.get("state", "open"), f"{request.query.get('sort', 'created')}_at"
+        pulls = [
+            p for p in repo.pulls.values() if state == "all" or (p["state"] == "open") == (state == "open")
+        ]
+        pulls.sort(key=lambda p: (p[key], p["number"]), reverse=request.query.get("direction") != "asc")
+        return self.paged(request, pulls, lambda pull: rest_pull(repo, pull))
+
+    def _get_pull(self, request: Request, repo: Repo, number: str, files: str | None) -> Response:
+        if not (pull := repo.pulls.get(int(number))):
+            return NOT_FOUND
+        if files:
+            paths = [*(pull.get("files") or pull.get("patches", ()))][:3000]
+            return self.paged(request, paths, lambda path: rest_file(pull, path))
+        return Response(200, rest_pull(repo, pull))
+
+    def _git(self, request: Request) -> Response:
+        name, _, rest = request.path[1:].partition(".git/")
+        if not (repo := self.repos.get(name.lower())) or not repo.git:
+            return Response(404, b"<h1>Not Found</h1>", {"Content-Type": "text/html"})
+        accepted = {
+            f"Basic {b64encode(f'x-access-token:{token}'.encode()).decode()}" for token in self.tokens
+        }
+        if repo.private and request.headers.get("Authorization") not in accepted:
+            return Response(401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'})
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(repo.git),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+            "PATH_INFO": f"/{rest}",
+            "QUERY_STRING": urlencode(request.query),
+            "REQUEST_METHOD": request.method,
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+        }
+        done = subprocess.run(["git", "http-backend"], input=request.body, env=variables, capture_output=True)
+        head, _, body = done.stdout.partition(b"\r\n\r\n")
+        return Response(200, body, dict(line.split(": ", 1) for line in head.decode().split("\r\n")))
+
+
+NOT_FOUND = Response(404, {"message": "Not Found"})
+
+
+def bad_gateway(request, answer):
+    return Response(502, b"<html>Unicorn!</html>", {"Content-Type": "text/html"})
+
+
+def cut_short(request, answer):
+    return Response(**vars(answer()) | {"cut": True})
+
+
+def partial_reply(request, answer):
+    """Data with holes in it, and an error."""
+    body = answer().body
+    nodes = body["data"]["repository"]["pullRequests"]["nodes"]
+    nodes[::2] = [None] * len(nodes[::2])
+    return Response(200, body | {"errors": [{"message": "Something went wrong while executing your query."}]})
+
+
+def secondary_limit(request, answer, seconds=1):
+    told = {} if seconds is None else {"Retry-After": str(seconds)}
+    return Response(403, {"message": "You have exceeded a secondary rate limit."}, told)
+
+
+def primary_limit(reset: datetime, kind: str = "RATE_LIMITED") -> Fault:
+    def fault(request, answer):
+        headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(reset.timestamp()))}
+        said = {"message": "API rate limit exceeded for user ID 1."}
+        if request.path == "/api/graphql":
+            return Response(200, {"errors": [said | {"type": kind}]}, headers)
+        return Response(403, said, headers)
+
+    return fault
+
+
+class _Server(ThreadingHTTPServer):
+    github: GitHub
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except ConnectionError:  # the client was killed
+            self.close_connection = True
+
+    def _serve(self) -> None:
+        url = urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        response = self.server.github.serve(
+            Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
+        )
+        raw = isinstance(response.body, bytes)
+        body = response.body if raw else json.dumps(response.body).encode()
+        headers = {
+            "Date": format_datetime(self.server.github.now, usegmt=True),
+            "Content-Length": str(len(body)),
+        }
+        headers |= {} if raw else {"Content-Type": "application/json; charset=utf-8"}
+        self.send_response_only(response.status)
+        for name, value in (headers | response.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if response.cut else body)
+        self.close_connection = self.close_connection or response.cut
+
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = _serve
+
+
+@pytest.fixture
+def github(monkeypatch, tmp_path, own_environment):
+    """A running stand-in that prdup is pointed at, with a token that it accepts."""
+    with GitHub() as running:
+        monkeypatch.setenv("GITHUB_API_URL", running.api_url)
+        monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+        monkeypatch.setenv("GH_CONFIG_DIR", str(tmp_path / "gh"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        yield running

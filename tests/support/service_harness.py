@@ -1,0 +1,195 @@
+"""A real `prdup serve` on loopback, and the comments of the GitHub stand-in."""
+
+# ruff: noqa: F811
+
+import hmac
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from itertools import count
+from pathlib import Path
+
+import pytest
+import requests
+
+from indexer.access import Tokens
+from indexer.sources.files import read_pulls
+from tests.conftest import SHOP
+from tests.support.github_shapes import rest_pull
+from tests.support.github_standin import NOT_FOUND, Response, github  # noqa: F401
+
+REPO = "acme/shop"
+SECRET = "It's a Secret to Everybody"
+BOT = "github-actions[bot]"
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+class Service:
+    def __init__(self, store, log: Path, *arguments, secret=SECRET):
+        self._command = [sys.executable, "-m", "indexer", "serve", "--store", store, *map(str, arguments)]
+        self._environment = os.environ | {"PRDUP_WEBHOOK_SECRET": secret}
+        self._log, self.port = log, 0
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def start(self):
+        """On the same port as last time, if there was one."""
+        with self._log.open("a") as log:
+            skipped = len(self.log)
+            command = [*self._command, "--port", str(self.port)]
+            self.process = subprocess.Popen(command, env=self._environment, stdout=log, stderr=log)
+
+        def address():
+            assert self.process.poll() is None, self.log
+            return re.search(r"Serving at (http://127\.0\.0\.1:(\d+))\n", self.log[skipped:])
+
+        self.url, self.port = eventually(address).groups()
+        assert self.get("/healthz").json() == {"status": "ok"}
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def request(self, method, path, token=None, headers=(), **options):
+        headers = dict(headers) | ({"Authorization": f"Bearer {token}"} if token else {})
+        url = self.url + path
+        return requests.request(method, url, headers=headers, allow_redirects=False, timeout=120, **options)
+
+    def get(self, path, token=None, **options):
+        return self.request("GET", path, token, **options)
+
+    def sign_in(self, token):
+        """The session's cookies."""
+        return self.request("POST", "/signin", data={"token": token}).cookies.get_dict()
+
+    def deliver(self, payload, event="pull_request", secret=SECRET):
+        body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        signature = f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}"
+        headers = {"X-Hub-Signature-256": signature, "X-GitHub-Event": event}
+        return self.request("POST", "/webhooks/github", headers=headers, data=body)
+
+
+def delivery(repo, number, action="opened"):
+    """What GitHub would send about a pull request of the stand-in, as it is now."""
+    pull = rest_pull(repo, repo.pulls[number])
+    return {"action": action, "number": number, "pull_request": pull, "repository": {"full_name": repo.name}}
+
+
+@pytest.fixture
+def serve(github, tmp_path):
+    """Starts a service that talks to the stand-in. It must not log a traceback."""
+    started = []
+
+    def start(store=None, *arguments, diffs=False, **options):
+        store, log = store or os.environ["PRDUP_STORE"], tmp_path / f"service-{len(started)}.log"
+        arguments += () if diffs else ("--no-diffs",)
+        started.append(Service(store, log, *arguments, **options))
+        return started[-1].start()
+
+    yield start
+    for service in started:
+        service.kill()
+    for service in started:
+        assert "Traceback" not in service.log, service.log[service.log.index("Traceback") :][:8000]
+
+
+def stock(index):
+    """Index the made-up shop, and return a write token for it."""
+    index.add(REPO, read_pulls(SHOP))
+    return Tokens(index).create("shop", [REPO], write=True)
+
+
+class Comments:
+    """Adds GitHub's issue comments to the stand-in. Every token is BOT's."""
+
+    def __init__(self, hub):
+        self._hub, self._ids = hub, count(1000)
+        self.on = defaultdict(list)  # by number
+        self.locked = set()
+        hub.route("GET", r"/issues/(\d+)/comments")(lambda request, _, n: hub.paged(request, self.on[int(n)]))
+        hub.route("POST", r"/issues/(\d+)/comments")(self._create)
+        hub.route("PATCH", r"/issues/comments/(\d+)")(self._change)
+        hub.route("DELETE", r"/issues/comments/(\d+)")(self._change)
+        answer = hub._api
+
+        def api(request):
+            if request.path == "/api/graphql" and "viewer" in request.json["query"]:
+                return Response(200, {"data": {"viewer": {"login": BOT}}})
+            return answer(request)
+
+        hub._api = api
+
+    def add(self, number, login, body):
+        self.on[number].append({"id": next(self._ids), "user": login and {"login": login}, "body": body})
+        return self.on[number][-1]
+
+    def texts(self):
+        """The bot's, by number."""
+        own = {
+            n: [c["body"] for c in some if c["user"] == {"login": BOT}] for n, some in self.on.copy().items()
+        }
+        return {number: texts for number, texts in own.items() if texts}
+
+    def writes(self):
+        return [r.method for r in self._hub.requests if r.method != "GET" and r.path != "/api/graphql"]
+
+    def _create(self, request, repo, number):
+        if int(number) in self.locked:
+            return Response(403, {"message": "Unable to create comment because issue is locked."})
+        assert len(request.json["body"]) < 65_536
+        repo.put(int(number))  # a comment counts as an update
+        return Response(201, self.add(int(number), BOT, request.json["body"]))
+
+    def _change(self, request, repo, identity):
+        for comments in self.on.values():
+            for comment in comments:
+                if comment["id"] == int(identity) and request.method == "DELETE":
+                    comments.remove(comment)
+                    return Response(204)
+                if comment["id"] == int(identity):
+                    comment["body"] = request.json["body"]
+                    return Response(200, comment)
+        return NOT_FOUND
+
+
+@pytest.fixture
+def comments(github):
+    return Comments(github)
+
+
+ROUNDING = {
+    "body": "Cart::Total rounds each line item before summing, so a basket can be a cent off. Fixes #781.",
+    "patches": {
+        "lib/cart/total.rb": "@@ -12 +12 @@ def amount\n"
+        "-    items.sum { |item| item.gross.round(2) }\n+    items.sum(&:gross).round(2, half: :even)"
+    },
+}
+
+
+def shop_on_github(hub):
+    """The made-up shop without its rounding fixes, opened long ago. New pull requests can then be added."""
+    repo = hub.repo(REPO)
+    for pull in read_pulls(SHOP):
+        if pull.number not in (790, 812):
+            fields = {name: getattr(pull, name) for name in ("body", "author", "state", "files", "base")}
+            repo.put(pull.number, pull.title, **fields, created_at=pull.created_at.isoformat())
+    return repo
+
+
+def open_rounding_fix(repo, number, title="Round the cart total after summing", **fields):
+    """Any two of these are likely duplicates."""
+    return repo.put(number, title, **{"author": f"contributor-{number}"} | ROUNDING | fields)
