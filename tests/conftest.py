@@ -12,7 +12,17 @@ ROOT = Path(__file__).parents[1]
 SHOP = ROOT / "examples" / "shop.jsonl"
 FORMATS = ROOT / "tests" / "formats"
 
-pytest_plugins = ["tests.support.search_server"]
+pytest.register_assert_rewrite("tests.support")
+pytest_plugins = [
+    "tests.support.github_shapes",
+    "tests.support.github_standin",
+    "tests.support.gitrepo",
+    "tests.support.quick_sync",
+    "tests.support.search_server",
+    "tests.support.service_harness",
+]
+# These fixtures need more than Python and git, so a test that uses one is left out of the quick tier.
+SLOW_FIXTURES = {"browser", "corpora", "opensearch", "published", "search_server"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -20,6 +30,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="Count a skipped test as a failure.")
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if SLOW_FIXTURES.intersection(item.fixturenames) or parameters.get("store_location") == "elastic":
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_sessionfinish(session):

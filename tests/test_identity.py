@@ -1,17 +1,14 @@
 """A repository is a host, a path and its forge's id, and is never taken for another."""
 
-# ruff: noqa: F811
-
 import json
 
 import pytest
 
 from indexer import Index, InputError, NotIndexedError, PullRequest, SourceError
 from indexer.access import Tokens
-from tests.support.github_standin import TOKEN, GitHub, github  # noqa: F401
-from tests.support.gitrepo import shop  # noqa: F401
-from tests.support.service_harness import Comments, comments, delivery, eventually, open_rounding_fix, serve  # noqa: F401
-from tests.sync.test_sync import REPO, api, fill, run, titles  # noqa: F401
+from tests.support.github_standin import TOKEN, GitHub
+from tests.support.quick_sync import REPO, fill, run, titles
+from tests.support.service_harness import Comments, delivery, eventually, open_rounding_fix
 
 TAKEN = "Another repository has taken the name acme/shop"
 ONE = [PullRequest(number=1, title="Round the total"), PullRequest(number=2, title="Round totals")]

@@ -52,6 +52,6 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - run: make test
+      - run: make test-all
         env:
           PRDUP_TEST_STORE: http://127.0.0.1:9200

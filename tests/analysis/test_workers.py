@@ -58,6 +58,7 @@ def test_workers_end_with_the_call_and_do_not_run_the_script_again(writer):
     assert writer.communicate("\n", timeout=120) == ("0 left\n", "")
 
 
+@pytest.mark.slow
 def test_workers_hold_no_lock_and_end_with_a_killed_parent(writer, embedded):
     for worker in writer.workers:
         os.kill(worker, signal.SIGSTOP)
@@ -75,6 +76,7 @@ def test_workers_hold_no_lock_and_end_with_a_killed_parent(writer, embedded):
     pytest.fail("A worker outlived its parent.")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_one_clear_error(writer):
     os.kill(writer.workers[0], signal.SIGKILL)
     printed, errors = writer.communicate("\n", timeout=120)

@@ -1,7 +1,5 @@
 """`prdup comment`, against the stand-in."""
 
-# ruff: noqa: F811
-
 import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -17,9 +15,8 @@ from indexer.forges.github.adapter import VIEWER
 from indexer.metadata import Metadata
 from indexer.sync import sync
 from tests.conftest import SHOP
-from tests.forges.github.test_schema import published  # noqa: F401
 from tests.support.github_standin import bad_gateway
-from tests.support.service_harness import BOT, REPO, comments, github, open_rounding_fix, shop_on_github  # noqa: F401
+from tests.support.service_harness import BOT, REPO, open_rounding_fix, shop_on_github
 
 
 @pytest.fixture

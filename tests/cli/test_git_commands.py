@@ -1,7 +1,5 @@
 """`index --git` and `find --branch`, as a user runs them."""
 
-# ruff: noqa: F811
-
 import json
 import shlex
 
@@ -13,7 +11,6 @@ from indexer.model import Changes
 from indexer.sources.git import branch_work, default_repo
 from indexer.sources.git import clone as clone_module
 from indexer.sync import Watcher, index_clone
-from tests.support.gitrepo import shop  # noqa: F401
 
 REPO = "acme/shop"
 ROUNDING = {"cart.rb": "def total\n  items.sum.round(2, half: :even)\nend\n"}

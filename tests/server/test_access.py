@@ -1,7 +1,5 @@
 """Tokens, sessions, and what each may see."""
 
-# ruff: noqa: F811
-
 import re
 from datetime import timedelta
 
@@ -13,7 +11,7 @@ from indexer.metadata import Grant, Session
 from indexer.refs import parse_repo
 from indexer.server.app import create_app
 from indexer.server.guards import PUBLIC, Services
-from tests.support.service_harness import REPO, github, serve, stock  # noqa: F401
+from tests.support.service_harness import REPO, stock
 
 ROUTES = [
     (method, route.path_format)

@@ -1,7 +1,5 @@
 """The API, and the commands that go through it."""
 
-# ruff: noqa: F811
-
 import gzip
 import json
 import signal
@@ -19,8 +17,7 @@ from indexer.client import RemoteIndex
 from indexer.errors import InputError
 from indexer.server.review import ScanCache
 from tests.conftest import SHOP
-from tests.support.gitrepo import shop  # noqa: F401
-from tests.support.service_harness import REPO, eventually, github, serve, stock  # noqa: F401
+from tests.support.service_harness import REPO, eventually, stock
 
 API = f"/api/repos/{REPO}"
 

@@ -1,7 +1,5 @@
 """The triage page, in a real browser."""
 
-# ruff: noqa: F811
-
 import re
 import shutil
 
@@ -13,7 +11,7 @@ from indexer import PullRequest
 from indexer.access import Tokens
 from indexer.server.highlight import MAX_LINES_SHOWN, side_by_side
 from indexer.server.review import review
-from tests.support.service_harness import REPO, github, serve, stock  # noqa: F401
+from tests.support.service_harness import REPO, stock
 
 OFFLINE = [
     "--disable-background-networking",

@@ -1,7 +1,5 @@
 """A minute of queries and deliveries on the bitcoin corpus, with a kill in the middle."""
 
-# ruff: noqa: F811
-
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +11,7 @@ from indexer.access import Tokens
 from indexer.bot.comments import Plan
 from indexer.metadata import SyncState
 from indexer.sources.files import read_pulls
-from tests.support.service_harness import comments, delivery, eventually, github, serve  # noqa: F401
+from tests.support.service_harness import delivery, eventually
 
 REPO = "bitcoin/bitcoin"
 CLIENTS, DELIVERIES, SECONDS = 16, 500, 60

@@ -1,7 +1,5 @@
 """Deliveries, the periodic sync and the service's comments, against the stand-in."""
 
-# ruff: noqa: F811
-
 import json
 import re
 import threading
@@ -13,18 +11,7 @@ from indexer import PullRequest
 from indexer.access import Tokens
 from indexer.sync import sync
 from tests.support.github_standin import GitHub
-from tests.support.gitrepo import shop  # noqa: F401
-from tests.support.service_harness import (  # noqa: F401
-    BOT,
-    REPO,
-    comments,
-    delivery,
-    eventually,
-    github,
-    open_rounding_fix,
-    serve,
-    shop_on_github,
-)
+from tests.support.service_harness import BOT, REPO, delivery, eventually, open_rounding_fix, shop_on_github
 
 LAST = 9999
 

@@ -1,7 +1,5 @@
 """A team's store, as each format wrote it, opens whole. `formats/freeze.py` shows what is in one."""
 
-# ruff: noqa: F811
-
 import json
 import re
 import sqlite3
@@ -22,10 +20,9 @@ from indexer.stores import migration
 from indexer.stores.elastic import transport
 from tests.conftest import FORMATS
 from tests.support.elastic_proxy import error, proxy_for
-from tests.support.github_standin import github  # noqa: F401
+from tests.support.quick_sync import REPO, run
 from tests.support.search_server import client_for, fresh_store
-from tests.support.service_harness import BOT, comments, open_rounding_fix, serve  # noqa: F401
-from tests.sync.test_sync import REPO, run
+from tests.support.service_harness import BOT, open_rounding_fix
 
 REACH = {
     "shop": ["acme/shop"],
@@ -190,6 +187,7 @@ def test_a_cluster_migration_that_stops_at_any_write_loses_nothing(search_server
 @pytest.mark.parametrize(
     "statement", ["ALTER TABLE pulls", "INSERT INTO metadata", "PRAGMA user_version =", "COMMIT"]
 )
+@pytest.mark.slow
 def test_a_kill_during_the_embedded_migration_loses_nothing(tmp_path, github, monkeypatch, statement):
     facts = thaw(str(tmp_path / "store"), 1, github, monkeypatch)
     script = f"""

@@ -6,6 +6,8 @@ import sys
 import time
 from contextlib import closing
 
+import pytest
+
 from tests.support.elastic_checks import records
 from tests.support.reference import Reference, assert_exact, random_pulls, write_lines
 from tests.support.search_server import client_for
@@ -28,6 +30,7 @@ def wait_for_writes(url):
             time.sleep(0.1)
 
 
+@pytest.mark.slow
 def test_fifty_kills_lose_nothing_and_leave_exact_answers(index, store_location, tmp_path):
     kind = "elastic" if store_location.startswith("http") else "embedded"
     held = random_pulls(range(1, 601))

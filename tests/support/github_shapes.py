@@ -1,9 +1,12 @@
 """The stand-in's pull requests, in REST and in the part of GitHub's GraphQL schema that we use."""
 
 import json
+import os
 from base64 import b64decode, b64encode
 from functools import cache, partial
+from pathlib import Path
 
+import pytest
 from graphql import GraphQLError, build_schema, execute_sync, parse, validate
 
 SCHEMA = build_schema("""
@@ -139,3 +142,11 @@ def rest_file(pull, path):
 
 def _kind(login):
     return "Bot" if login.endswith("[bot]") else "User"
+
+
+@pytest.fixture(scope="session")
+def published():
+    """The whole GraphQL schema, as GitHub publishes it."""
+    if not os.environ.get("PRDUP_GITHUB_SCHEMA"):
+        pytest.skip("PRDUP_GITHUB_SCHEMA does not name the file that .ci/github-schema prints")
+    return build_schema(Path(os.environ["PRDUP_GITHUB_SCHEMA"]).read_text("utf-8"), assume_valid=True)

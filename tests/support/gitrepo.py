@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from indexer.sources.git import Clone
+
 START = datetime(2024, 1, 1, tzinfo=UTC)
 
 
@@ -73,6 +75,11 @@ class GitRepo:
 
     def fingerprint(self):
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
+
+
+def read(repo):
+    clone = Clone(repo.path)
+    return {pull.number: pull for pull in clone.read(sorted(clone.heads))}
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """A real `prdup serve` on loopback, and the comments of the GitHub stand-in."""
 
-# ruff: noqa: F811
-
 import hmac
 import json
 import os
@@ -20,7 +18,7 @@ from indexer.access import Tokens
 from indexer.sources.files import read_pulls
 from tests.conftest import SHOP
 from tests.support.github_shapes import rest_pull
-from tests.support.github_standin import NOT_FOUND, Response, github  # noqa: F401
+from tests.support.github_standin import NOT_FOUND, Response
 
 REPO = "acme/shop"
 SECRET = "It's a Secret to Everybody"

@@ -1,7 +1,5 @@
 """Text from the API and diffs from the cached clone, together; and fetching one pull request."""
 
-# ruff: noqa: F811
-
 import json
 import os
 import shutil
@@ -15,9 +13,8 @@ from indexer import PullRequest
 from indexer.errors import InputError, SourceError, UnknownPullRequestError
 from indexer.model import Changes
 from indexer.sync import sync
-from tests.support.github_standin import TOKEN, GitHub, Response, github, secondary_limit  # noqa: F401
-from tests.support.gitrepo import shop  # noqa: F401
-from tests.sync.test_sync import REPO, api, fill, run  # noqa: F401
+from tests.support.github_standin import TOKEN, GitHub, Response, secondary_limit
+from tests.support.quick_sync import REPO, fill, run
 
 
 @pytest.fixture

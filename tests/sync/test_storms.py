@@ -1,7 +1,5 @@
 """Whatever goes wrong during a sync, the store ends equal to a clean import."""
 
-# ruff: noqa: F811
-
 import gzip
 import json
 import random
@@ -14,15 +12,8 @@ import pytest
 
 from indexer.errors import SourceError
 from indexer.sources.files import from_json
-from tests.support.github_standin import (  # noqa: F401
-    bad_gateway,
-    cut_short,
-    github,
-    partial_reply,
-    primary_limit,
-    secondary_limit,
-)
-from tests.sync.test_sync import REPO, api, fill, interrupt_at, run  # noqa: F401
+from tests.support.github_standin import bad_gateway, cut_short, partial_reply, primary_limit, secondary_limit
+from tests.support.quick_sync import REPO, fill, interrupt_at, run
 
 
 def storm(github, repo, dice, *, failures, edits, partial=True):

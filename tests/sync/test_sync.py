@@ -1,7 +1,5 @@
 """Syncing from the stand-in: what is stored, what it costs, and what each failure says."""
 
-# ruff: noqa: F811
-
 import os
 import subprocess
 import sys
@@ -14,72 +12,18 @@ from indexer import PullRequest
 from indexer.errors import InputError, SourceError
 from indexer.metadata import SyncState
 from indexer.model import Changes
-from indexer.sync import Watcher, sync
+from indexer.sync import sync
 from tests.support.github_standin import (
     TOKEN,
     GitHub,
     Response,
     bad_gateway,
     cut_short,
-    github,  # noqa: F401
     partial_reply,
     primary_limit,
     secondary_limit,
 )
-
-REPO = "acme/shop"
-
-
-class Recorder(Watcher):
-    """Notes each wait instead of sleeping."""
-
-    def __init__(self):
-        self.waits, self.messages, self.counts = [], [], []
-
-    def wait(self, reason, seconds):
-        self.waits.append(seconds)
-
-    def message(self, text):
-        self.messages.append(text)
-
-    def progress(self, stage, done, total):
-        self.counts.append((done, total))
-
-
-def run(index, repo=REPO, watcher=None, **options):
-    return sync(index, repo, diffs=False, watcher=watcher or Recorder(), **options)
-
-
-def fill(github, count, name=REPO):
-    repo = github.repo(name)
-    for number in range(1, count + 1):
-        repo.put(number, f"Change {number}", files=[f"file{number}.rb"])
-    return repo
-
-
-def titles(index, repo=REPO):
-    return {pull.number: pull.title for pull in index.export(repo)}
-
-
-def on_github(repo):
-    return {number: pull["title"] for number, pull in repo.pulls.items()}
-
-
-def interrupt_at(step):
-    class Interrupter(Recorder):
-        def progress(self, stage, done, total):
-            super().progress(stage, done, total)
-            if len(self.counts) > step:
-                raise KeyboardInterrupt
-
-    return Interrupter()
-
-
-@pytest.fixture(params=["graphql", "rest"])
-def api(request, github, monkeypatch):
-    if request.param == "rest":
-        monkeypatch.delenv("GITHUB_TOKEN")
-    return request.param
+from tests.support.quick_sync import REPO, Recorder, fill, interrupt_at, on_github, run, titles
 
 
 def test_every_field_is_stored(github, index):

@@ -1,7 +1,5 @@
 """The HTTP client, hosts and tokens, and patches from the API."""
 
-# ruff: noqa: F811
-
 import random
 from contextlib import closing
 
@@ -12,17 +10,8 @@ from indexer.errors import InputError
 from indexer.forges.forge import ForgeError
 from indexer.forges.github.host import Host
 from indexer.forges.github.http import Transport
-from tests.support.github_standin import (  # noqa: F401
-    TOKEN,
-    GitHub,
-    Response,
-    bad_gateway,
-    cut_short,
-    github,
-    secondary_limit,
-)
-from tests.support.gitrepo import shop  # noqa: F401
-from tests.sync.test_sync import fill
+from tests.support.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, secondary_limit
+from tests.support.quick_sync import fill
 
 
 @pytest.fixture

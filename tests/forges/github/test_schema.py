@@ -1,20 +1,10 @@
 """Our queries, and the stand-in, against the schema that GitHub publishes."""
 
-import os
-from pathlib import Path
-
 import pytest
-from graphql import build_schema, coerce_input_value, parse, validate
+from graphql import coerce_input_value, parse, validate
 
 from indexer.forges.github import listing as queries
 from tests.support.github_shapes import SCHEMA
-
-
-@pytest.fixture(scope="module")
-def published():
-    if not os.environ.get("PRDUP_GITHUB_SCHEMA"):
-        pytest.skip("PRDUP_GITHUB_SCHEMA does not name the file that .ci/github-schema prints")
-    return build_schema(Path(os.environ["PRDUP_GITHUB_SCHEMA"]).read_text("utf-8"), assume_valid=True)
 
 
 @pytest.mark.parametrize("query", [queries.LIST, queries.ONE], ids=["list", "one"])

@@ -1,7 +1,5 @@
 """What is read from awkward commits and clones."""
 
-# ruff: noqa: F811
-
 import os
 
 import pytest
@@ -19,8 +17,7 @@ from indexer.analysis.diffs import (
     without_context,
 )
 from indexer.sources.git.describe import MAX_LISTED_FILES
-from tests.sources.git.test_history import read
-from tests.support.gitrepo import shop  # noqa: F401
+from tests.support.gitrepo import read
 
 CART = "def total\n  items.sum\nend\n"
 

@@ -1,19 +1,11 @@
 """Which commits are a pull request's own, and whether it was merged."""
 
-# ruff: noqa: F811
-
 import random
 from datetime import timedelta
 
 import pytest
 
-from indexer.sources.git import Clone
-from tests.support.gitrepo import START, shop  # noqa: F401
-
-
-def read(repo):
-    clone = Clone(repo.path)
-    return {pull.number: pull for pull in clone.read(sorted(clone.heads))}
+from tests.support.gitrepo import START, read
 
 
 def gist(pull):

@@ -1,0 +1,59 @@
+"""Fills the GitHub stand-in, and syncs from it without sleeping."""
+
+import pytest
+
+from indexer.sync import Watcher, sync
+
+REPO = "acme/shop"
+
+
+class Recorder(Watcher):
+    """Notes each wait instead of sleeping."""
+
+    def __init__(self):
+        self.waits, self.messages, self.counts = [], [], []
+
+    def wait(self, reason, seconds):
+        self.waits.append(seconds)
+
+    def message(self, text):
+        self.messages.append(text)
+
+    def progress(self, stage, done, total):
+        self.counts.append((done, total))
+
+
+def run(index, repo=REPO, watcher=None, **options):
+    return sync(index, repo, diffs=False, watcher=watcher or Recorder(), **options)
+
+
+def fill(github, count, name=REPO):
+    repo = github.repo(name)
+    for number in range(1, count + 1):
+        repo.put(number, f"Change {number}", files=[f"file{number}.rb"])
+    return repo
+
+
+def titles(index, repo=REPO):
+    return {pull.number: pull.title for pull in index.export(repo)}
+
+
+def on_github(repo):
+    return {number: pull["title"] for number, pull in repo.pulls.items()}
+
+
+def interrupt_at(step):
+    class Interrupter(Recorder):
+        def progress(self, stage, done, total):
+            super().progress(stage, done, total)
+            if len(self.counts) > step:
+                raise KeyboardInterrupt
+
+    return Interrupter()
+
+
+@pytest.fixture(params=["graphql", "rest"])
+def api(request, github, monkeypatch):
+    if request.param == "rest":
+        monkeypatch.delenv("GITHUB_TOKEN")
+    return request.param
