@@ -49,7 +49,8 @@ def test_it_only_prints_until_told_to_post_and_leaves_old_pull_requests_alone(
     command = ("comment", REPO, "--no-diffs", "--store", store_location)
     preview = prdup(*command)
     assert preview.stdout.startswith(f"{REPO}#901: would comment\n") and comments.writes() == []
-    assert f"{REPO}#802: would comment" in prdup(*command, "--since", "2024-01-01").stdout
+    # #807 and #773 close one issue, so they are duplicates even without their diffs.
+    assert f"{REPO}#807: would comment" in prdup(*command, "--since", "2024-01-01").stdout
     assert prdup(*command, "--post").stdout == f"{REPO}#901: commented.\n"
     [(number, [text])] = comments.texts().items()
     assert number == 901 and "- #900 (open): `Round the cart total after summing`\n  - `" in text

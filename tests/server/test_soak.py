@@ -15,7 +15,8 @@ from tests.support.service_harness import delivery, eventually
 
 REPO = "bitcoin/bitcoin"
 CLIENTS, DELIVERIES, SECONDS = 16, 500, 60
-COPY_EVERY = 50  # such a pull request repeats the one before it, so that there is something to comment on
+COPY_EVERY = 50  # such a pull request has the title, file and issue of the one before, and earns a comment
+ISSUES = 100_000  # made-up issues are numbered above every real one
 
 
 def follow(index, hub, pulls):
@@ -58,8 +59,10 @@ def test_sixteen_clients_five_hundred_deliveries_and_a_kill(
             time.sleep(max(start + place * SECONDS / DELIVERIES - time.monotonic(), 0))
             like = new[place - 1] if place % COPY_EVERY == 1 else pull
             patches = {f"src/{like.number}.cpp": f"@@ -1 +1 @@\n-old_{like.number}();\n+new_{like.number}();"}
+            closing = f"Closes #{ISSUES + like.number}"
+            body = f"{pull.body or ''}\n\n{closing}" if like is pull else closing
             with github._lock:
-                repo.put(pull.number, like.title, body=like.body, author=f"user-{place}", patches=patches)
+                repo.put(pull.number, like.title, body=body, author=f"user-{place}", patches=patches)
             attempt(service.deliver, delivery(repo, pull.number))
 
     with ThreadPoolExecutor(CLIENTS + 1) as pool:
@@ -75,11 +78,11 @@ def test_sixteen_clients_five_hundred_deliveries_and_a_kill(
     failed = [(began, ended, status) for began, ended, status in outcomes if status not in (200, 202)]
     assert failed and [one for one in failed if one[2] or one[1] < down or one[0] > up] == []
     eventually(lambda: time.sleep(0.5) or index.status(REPO)[0].pulls == len(pulls), 300)
-    # A copy whose text names its original is only related.
-    best = {p.number: index.find(REPO, p.number, earlier=True)[0] for p in new[1::COPY_EVERY]}
-    copies = {number for number, match in best.items() if match.verdict == "likely"}
-    assert len(copies) >= 7
-    eventually(lambda: copies <= comments.texts().keys(), 300)
+    copies = {new[place].number: new[place - 1].number for place in range(1, DELIVERIES, COPY_EVERY)}
+    for copy, original in copies.items():
+        best = index.find(REPO, copy, earlier=True)[0]
+        assert (best.number, best.verdict) == (original, "likely")
+    eventually(lambda: copies.keys() <= comments.texts().keys(), 300)
     assert {len(texts) for texts in comments.texts().values()} == {1}
     assert [pull.number for pull in index.export(REPO)] == [pull.number for pull in pulls]
     print(f"{len(outcomes)} sent, {len(failed)} failed in {up - down:.1f} s, {len(comments.texts())} posted")
