@@ -231,6 +231,7 @@ def test_a_page_does_not_wait_for_a_slow_scan(embedded, monkeypatch):
     eventually(lambda: scans.last(repo) is not first)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500(embedded, serve, tmp_path):
     token, service = stock(embedded), serve()
     # The second run keeps to a real repository, because a made-up name ends in 404.

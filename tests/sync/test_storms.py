@@ -72,13 +72,7 @@ def test_ctrl_c_says_that_the_work_is_kept(github, embedded):
 
     github.faults += [None, None, interrupt]
     command = [sys.executable, "-m", "indexer", "index", REPO, "--no-diffs"]
-    # A shell ignores SIGINT in its background jobs, and they pass that on.
-    process = subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     said = process.communicate(timeout=60)[1]
     assert (process.returncode, said.splitlines()[0]) == (
         1,
