@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,19 @@ from indexer import Index
 
 ROOT = Path(__file__).parents[1]
 SHOP = ROOT / "examples" / "shop.jsonl"
+FORMATS = ROOT / "tests" / "formats"
 
-pytest_plugins = ["tests.search_server"]
+pytest.register_assert_rewrite("tests.support")
+pytest_plugins = [
+    "tests.support.github_shapes",
+    "tests.support.github_standin",
+    "tests.support.gitrepo",
+    "tests.support.quick_sync",
+    "tests.support.search_server",
+    "tests.support.service_harness",
+]
+# These fixtures need more than Python and git, so a test that uses one is left out of the quick tier.
+SLOW_FIXTURES = {"browser", "corpora", "opensearch", "published", "search_server"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -19,6 +31,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="Count a skipped test as a failure.")
+
+
+def pytest_configure():
+    # A shell ignores SIGINT in its background jobs, and they would pass that on to the commands under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if SLOW_FIXTURES.intersection(item.fixturenames) or parameters.get("store_location") == "elastic":
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_sessionfinish(session):
