@@ -170,7 +170,7 @@ def leftover(change: Change, other: Change) -> str | None:
             return f"{verb} {_and_more(_excerpt(fullest), len(lines))}"
     if issues := sorted(change.citations.closes - other.citations.closes):
         return f"closing {_and_more(issues[0], len(issues))}"
-    return None
+    return None if change.files and other.files else "part of what it describes"
 
 
 def _and_more(first: str, count: int) -> str:

@@ -2,9 +2,11 @@
 
 import json
 import random
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from indexer import Index
 from indexer.sources.files import from_json, read_pairs, read_pulls
@@ -88,3 +90,14 @@ def test_scores_fall_and_agree_with_their_verdicts(real, name):
             assert (match.relation is not None) == (match.verdict == "related")
             seen.add(match.verdict)
     assert seen == {"likely", "possible", "related", None}
+
+
+def test_a_strangers_whole_copy_is_likely_from_its_text_alone(real):
+    repo, verdicts = "real/bitcoin", []
+    latest = [pull for pull in real.export(repo) if pull.body][-2000:]
+    for original in random.Random(2).sample(latest, 20):
+        opened = original.created_at + timedelta(hours=1)
+        copy = replace(original, number=original.number + 1, author="stranger", head=None, created_at=opened)
+        found = {match.number: match.verdict for match in real.find(repo, copy)}
+        verdicts.append(found[original.number])
+    assert verdicts.count("likely") >= 17
