@@ -81,7 +81,7 @@ def test_sixteen_clients_five_hundred_deliveries_and_a_kill(
     copies = {new[place].number: new[place - 1].number for place in range(1, DELIVERIES, COPY_EVERY)}
     for copy, original in copies.items():
         best = index.find(REPO, copy, earlier=True)[0]
-        assert (best.number, best.verdict) == (original, "likely")
+        assert (best.number, best.verdict) == (original, "likely"), (copy, best)
     eventually(lambda: copies.keys() <= comments.texts().keys(), 300)
     assert {len(texts) for texts in comments.texts().values()} == {1}
     assert [pull.number for pull in index.export(REPO)] == [pull.number for pull in pulls]
