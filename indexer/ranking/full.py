@@ -28,7 +28,7 @@ _ALIKE_IN_CONTENT, _OLD = 9.5, 3
 # The log odds of the rest, as a line through what the trees give to the least alike that they read.
 _SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -6.8, -1.3
 # Within a verdict, the order also leans on likeness, which finds the original more often than the odds alone.
-_ODDS_WEIGHT, _SAME_AUTHOR_MERIT = 0.2, -4.0
+_ODDS_MERIT, _RECENCY_MERIT, _SAME_AUTHOR_MERIT = 0.2, 0.1, -4.0
 
 
 class Ranking(NamedTuple):
@@ -82,9 +82,7 @@ def rank(evidence: Evidence, model: Model | None = None, keep: Collection[int] =
     for number in (*keep, *evidence.query.citations):
         listed |= evidence.numbers == number
     listed &= evidence.numbers != evidence.query.pull.number
-    return Ranking(
-        evidence, ours, *_order(evidence, likeness.total, judgements, listed.nonzero()[0]), judgements
-    )
+    return Ranking(evidence, ours, *_order(evidence, likeness, judgements, listed.nonzero()[0]), judgements)
 
 
 def find_full(history: History, pull: PullRequest, k: int, before: int) -> list[Match]:
@@ -126,16 +124,17 @@ def matches(ranking: Ranking, rows: list[int]) -> list[Match]:
 
 
 def _order(
-    evidence: Evidence, likeness: Floats, judgements: dict[int, Judgement], rows: Ints
+    evidence: Evidence, likeness: Likeness, judgements: dict[int, Judgement], rows: Ints
 ) -> tuple[Ints, Floats]:
     """Return the rows by falling score, and the score of every candidate."""
-    scores = 1 / (1 + np.exp(-_SLOPE * likeness - _OFFSET - _SAME_AUTHOR_ODDS * evidence.same_author))
+    scores = 1 / (1 + np.exp(-_SLOPE * likeness.total - _OFFSET - _SAME_AUTHOR_ODDS * evidence.same_author))
     scores = scores.clip(max=POSSIBLE / 2)  # no verdict for a record that was not read
     related = np.zeros(len(scores), bool)
     for row, judgement in judgements.items():
         scores[row], related[row] = judgement.same, judgement.relation is not None
     odds = np.log(scores.clip(1e-9) / (1 - scores).clip(1e-9))
-    merit = likeness + _ODDS_WEIGHT * odds + _SAME_AUTHOR_MERIT * evidence.same_author
+    merit = likeness.total + _ODDS_MERIT * odds + _SAME_AUTHOR_MERIT * evidence.same_author
+    merit += _RECENCY_MERIT * (likeness.total - likeness.content)
     rows = rows[np.lexsort((evidence.numbers[rows], -merit[rows].round(6), scores[rows] < LIKELY))]
     # What is known to be no duplicate neither gains a verdict from a neighbour nor costs it one.
     undecided = rows[~related[rows]]
