@@ -28,7 +28,7 @@ def queries(project: str, *, fresh: bool) -> list[int]:
         pull.number for pull in INDEX.store.records(LABELLED[project].history().repo.pulls, diffs=False)
     }
     lots = sorted((lot(project, number), number) for number in numbers - supplied)
-    return [number for drawn, number in lots if (drawn < FRESH_SHARES[project]) == fresh]
+    return [number for drawn, number in lots if (drawn >= 1 - FRESH_SHARES[project]) == fresh]
 
 
 def ask(project: str, kind: str, number: int) -> Ranking:

@@ -23,8 +23,8 @@ from indexer.ranking.relation import Features, relation_features
 from indexer.ranking.trees import Table
 from indexer.stores.protocol import History
 
-# These draws give the published figures, and nothing is fitted or tuned on them.
-KEPT_BACK = ("fresh", "flagged", "covered")
+# Nothing is fitted on these draws. The last two give the published figures, and nothing is tuned on them.
+KEPT_BACK = ("trial", "fresh", "flagged")
 COPIES = 60  # from each project
 
 _ALL = MAX_NUMBER + 1

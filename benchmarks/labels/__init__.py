@@ -8,20 +8,20 @@ from xxhash import xxh3_64_intdigest
 
 FOLDER = Path(__file__).parent
 
-# A pull request whose lot is below its project's share is fresh: nothing is fitted or tuned on its pairs.
+# The share of each project's pull requests, those with the highest lots, that give the published figures.
 FRESH_SHARES = {
-    "angular.js": 0.026,
-    "bips": 0.136,
-    "bitcoin": 0.053,
-    "click": 0.056,
+    "angular.js": 0.03,
+    "bips": 0,
+    "bitcoin": 0.06,
+    "click": 0.06,
     "gitignore": 0.015,
-    "python-sdk": 0.073,
-    "rails": 0.013,
-    "ripgrep": 0.101,
-    "ruff": 0.066,
-    "scoop": 0.068,
-    "symfony": 0.011,
-    "terraform": 0.032,
+    "python-sdk": 0.08,
+    "rails": 0.016,
+    "ripgrep": 0,
+    "ruff": 0.08,
+    "scoop": 0.07,
+    "symfony": 0.014,
+    "terraform": 0.035,
     "tldr": 0.016,
 }
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from indexer.analysis.bags import Floats, Ints
+from indexer.ranking.evidence import LEVELS
 
 FILE = Path(__file__).with_name("trees.json")
 
@@ -16,6 +17,10 @@ FILE = Path(__file__).with_name("trees.json")
 OTHERWISE = ("resubmit", "backport", "builds", "series", "unrelated")
 # Each tree adds to one of these sums. The last two say which side of a duplicate does more.
 OUTPUTS = ("same", *OTHERWISE, "first is wider", "second is wider")
+
+_CAUTION = 0.95  # in log odds
+_STANDS_ALONE = 12.0  # in likeness
+_FLOOD, _DESCRIBED = 15, 3.7  # copies of the title, and the log of 40 characters
 
 # A feature's weight when both sides have only text, when they have files too, and when they have diffs.
 Table = dict[str, tuple[float, float, float]]
@@ -78,12 +83,20 @@ class Model(msgspec.Struct, frozen=True):
     def estimates(self, rows: Sequence[Mapping[str, float]]) -> list[Estimate]:
         """Return an estimate for each row of `relation_features`."""
         sums = self.forest.sums(rows)
-        sums[:, 0] += [self.slope * row["likeness"] for row in rows]
+        sums[:, 0] += [self.slope * row["likeness"] - _caution(row) for row in rows]
         odds = np.exp(sums)
         same, first, second = (odds / (1 + odds))[:, [0, -2, -1]].T
         others = odds[:, 1:-2] * ((1 - same) / odds[:, 1:-2].sum(axis=1))[:, None]
         named = [dict(zip(OTHERWISE, row, strict=True)) for row in others.tolist()]
         return list(map(Estimate, same.tolist(), named, first.tolist(), second.tolist()))
+
+
+def _caution(row: Mapping[str, float]) -> float:
+    """On a new project the trees are too sure of a pair that has only some shared words to show."""
+    flood = row["same title: candidates"] >= _FLOOD and row["description: shorter"] > _DESCRIBED
+    if LEVELS[int(row["level"])] == "diff" or flood:
+        return 0
+    return _CAUTION * min(max((_STANDS_ALONE - row["lead over the fortieth"]) / 3, 0), 1)
 
 
 @cache

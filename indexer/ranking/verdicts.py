@@ -77,6 +77,8 @@ def _stated(pair: Pair, estimate: Estimate) -> tuple[Relation, str] | None:
     if other_base(pair):
         stacked = estimate.otherwise["builds"] > estimate.same + estimate.otherwise["backport"]
         return "builds" if stacked else "backport", f"sent to {theirs.pull.base}, not {ours.pull.base}"
+    if other_base(pair) is None and (wording.is_backport(ours.pull) or wording.is_backport(theirs.pull)):
+        return "backport", "one is a backport"
     return None
 
 

@@ -14,7 +14,7 @@ from tests.support.reference import Reference, assert_exact
 
 # Originals that `full` puts in the top 1, 5 and 20, from the text and files of each corpus.
 FOUND = {
-    "bitcoin": (134, 184, 202),
+    "bitcoin": (135, 182, 200),
     "symfony": (146, 192, 204),
     "ruff": (17, 19, 20),
     "bips": (25, 35, 39),

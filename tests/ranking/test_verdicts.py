@@ -77,6 +77,12 @@ def test_a_stated_fact_overrules_the_model(ask, second, relation, why):
     assert match.score < 0.3
 
 
+def test_a_declared_backport_is_related_when_base_branches_are_unknown(ask):
+    first = pull(1001, TITLE, FIX, base=None)
+    match = ask(first, pull(1002, "backport of commit 953738c", FIX, base=None, author=first.author))[1001]
+    assert (match.verdict, match.relation) == ("related", "backport")
+
+
 def test_a_word_such_as_replace_declares_nothing_by_itself():
     body = "Replace the shift with a search, as the issue asks and unlike #1001"
     assert citations(pull(1002, TITLE, body=body), REPO).numbers == {1001: "mentions"}
