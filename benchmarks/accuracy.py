@@ -1,12 +1,11 @@
 """Where each method puts the known originals: python -m benchmarks.accuracy [--without-peers]
 
 Every project is scored by a model fitted on the others. It prints the tables of docs/accuracy.md on the
-order, and draws docs/recall.png.
+order.
 """
 
 import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -62,7 +61,6 @@ def against_peers() -> None:
     }
     rows = [[name, len(found["`full`"]), *map(_recalls, found.values())] for name, found in ranks.items()]
     print_table(["Set", "Pairs", *methods], rows)
-    _plot(ranks)
 
 
 def by_age() -> None:
@@ -85,21 +83,6 @@ def _place(numbers: list[int], original: int) -> int:
 
 def _recalls(ranks: np.ndarray) -> str:
     return " / ".join(f"{100 * np.mean(ranks <= k):.1f}" for k in (1, 5, 20))
-
-
-def _plot(ranks: dict[str, dict[str, np.ndarray]]) -> None:
-    from matplotlib.figure import Figure
-
-    figure, cutoffs = Figure(figsize=(11, 3.2), layout="constrained"), range(1, 21)
-    for axes, (name, found) in zip(figure.subplots(1, len(ranks), sharey=True), ranks.items(), strict=True):
-        for method, places in found.items():
-            axes.plot(cutoffs, [100 * np.mean(places <= k) for k in cutoffs], label=method.strip("`"))
-        axes.set(xlabel="k", ylim=(0, 100), xticks=(1, 5, 10, 15, 20))
-        axes.set_title(name, fontsize=10)
-        axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("recall at k, %")
-    figure.axes[-1].legend(loc="lower right", ncols=2, fontsize=8)
-    figure.savefig(Path(__file__).parents[1] / "docs" / "recall.png", dpi=110)
 
 
 if __name__ == "__main__":

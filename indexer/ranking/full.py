@@ -25,8 +25,8 @@ CANDIDATES = 150
 _ALIKE, _FEW = 6.5, 6
 _VERY_ALIKE, _MANY = 8.5, 100
 _ALIKE_IN_CONTENT, _OLD = 9.5, 3
-# The log odds of the rest, as a line through what the trees give to the least alike that they read.
-_SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -6.8, -1.3
+# The log odds of the rest are a line in their likeness, which keeps them below nearly all that were read.
+_SLOPE, _OFFSET, _SAME_AUTHOR_ODDS = 0.6, -8.0, -1.3
 # Within a verdict, the order also leans on likeness, which finds the original more often than the odds alone.
 _ODDS_MERIT, _RECENCY_MERIT, _SAME_AUTHOR_MERIT = 0.2, 0.1, -4.0
 
