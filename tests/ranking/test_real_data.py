@@ -79,10 +79,11 @@ def test_a_case_gets_its_verdict(real, case):
 
 
 @pytest.mark.parametrize("name", ["bitcoin", "ruff"])
-def test_scores_fall_and_agree_with_their_verdicts(real, name):
+def test_scores_fall_and_agree_with_their_verdicts(real, corpora, name):
     seen = set()
-    for pull in random.Random(1).sample(list(real.export(f"real/{name}")), 400):
-        matches = real.find(f"real/{name}", pull.number, k=20)
+    drawn = random.Random(1).sample([pull.number for pull in real.export(f"real/{name}")], 300)
+    for number in [*drawn, *(duplicate for duplicate, _ in read_pairs(corpora / f"{name}.pairs.csv"))]:
+        matches = real.find(f"real/{name}", number, k=20)
         assert [match.score for match in matches] == sorted((match.score for match in matches), reverse=True)
         for match in matches:
             least, below = {"likely": (0.7, 1.01), "possible": (0.3, 0.7)}.get(match.verdict, (0, 0.3))
