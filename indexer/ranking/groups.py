@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import groupby
 
 from indexer.model import Group, Heading, Link, PullRequest, Scan, heading
 from indexer.ranking.full import suspects
@@ -26,13 +27,15 @@ def scan(history: History, open_pulls: Iterable[PullRequest]) -> Scan:
         Group(tuple(headings[number] for number in sorted(members)), tuple(inside))
         for members, inside in _cluster(strong, links, history.marks)
     ]
-    merged = sorted(
-        (link for link in reversed(likely) if link.match.state == "merged"),
-        key=lambda link: link.match.covers,
-    )
-    best = [link for _, link in sorted({link.pull.number: link for link in merged}.items())]
-    covered, partly = (tuple(link for link in best if link.match.covers is whole) for whole in (True, False))
-    return Scan(history.repo.name, len(headings), tuple(groups), covered, partly)
+    merged = (link for link in likely if link.match.state == "merged")
+    # Each pull request's links are together, best first. One that covers it beats a better one that does not.
+    best = [
+        max(own, key=lambda link: link.match.covers)
+        for _, own in groupby(merged, key=lambda link: link.pull.number)
+    ]
+    covered = tuple(link for link in best if link.match.covers)
+    partly_covered = tuple(link for link in best if not link.match.covers)
+    return Scan(history.repo.name, len(headings), tuple(groups), covered, partly_covered)
 
 
 def _cluster(strong: list[Link], links: list[Link], marks: Marks) -> list[tuple[set[int], list[Link]]]:

@@ -11,9 +11,8 @@ from indexer.ranking.trees import Estimate
 
 LIKELY = 0.7
 POSSIBLE = 0.3
-# A related pair is no duplicate, but it is worth a place above the merely similar.
-_RELATED_SCORES = (0.05, 0.25)
-_SAME_PATCH = 0.95
+_RELATED_SCORES = (0.05, 0.25)  # high enough that its odds do not sink it in the order, and below POSSIBLE
+_SAME_PATCH = 0.95  # the least score of an identical patch for the same branch
 _RELATED = 0.55  # the probability of some relation, from which a pair is called related
 _WIDER = 0.35  # the probability that the query does more, from which it is not called covered
 
