@@ -44,7 +44,7 @@ exec {git} "$@"
 FETCH = """
 import pathlib, sys
 from indexer.sources.git.mirror import mirror
-with mirror(pathlib.Path(sys.argv[1]), sys.argv[2], None) as fetched:
+with mirror(pathlib.Path(sys.argv[1]), sys.argv[2], "refs/pull", None) as fetched:
     fetched(None)
 """
 

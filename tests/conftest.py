@@ -54,7 +54,8 @@ def pytest_sessionfinish(session):
 def own_environment(monkeypatch, tmp_path):
     """No test may touch the developer's store, cache or tokens."""
     tokens = ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-    for name in ("PRDUP_SERVER", "PRDUP_TOKEN", "GITHUB_API_URL", *tokens):
+    others = ("GITLAB_TOKEN", "GITLAB_HOST", "CI_API_V4_URL", "GITEA_TOKEN", "GITEA_HOST")
+    for name in ("PRDUP_SERVER", "PRDUP_TOKEN", "GITHUB_API_URL", *tokens, *others):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PRDUP_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

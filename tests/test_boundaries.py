@@ -57,4 +57,12 @@ def test_front_ends_do_not_reach_through_to_the_store():
 
 def test_only_sibling_back_ends_share_a_module_name():
     names = Counter(file.stem for file in PACKAGE.rglob("[!_]*.py"))
-    assert {name for name, count in names.items() if count > 1} <= {"store", "writing"}
+    assert {name for name, count in names.items() if count > 1} <= {
+        "store",
+        "writing",
+        "host",
+        "adapter",
+        "listing",
+        "replies",
+        "deliveries",
+    }

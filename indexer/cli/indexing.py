@@ -11,6 +11,7 @@ import click
 import indexer
 from indexer.cli.display import print_json, say, show_table
 from indexer.cli.options import (
+    HERE,
     complete_repo,
     json_option,
     kind_option,
@@ -22,12 +23,18 @@ from indexer.cli.options import (
 )
 from indexer.cli.progress import progress, watching
 from indexer.errors import InputError
+from indexer.forges.conventions import CONVENTIONS
 from indexer.interface import Api, counted
 from indexer.model import Changes, Item, Kind, Status
 
 
+def _as_typed(name: str) -> str:
+    """Check a repository's name, and keep the scheme of a URL, which a sync needs."""
+    return name if name == HERE or (parse_repo(name) and "://" in name) else parse_repo(name)
+
+
 @click.command("index")
-@repo_argument
+@click.argument("repo", metavar="[OWNER/NAME]", type=_as_typed, shell_complete=complete_repo)
 @click.option(
     "--file",
     "files",
@@ -46,8 +53,9 @@ from indexer.model import Changes, Item, Kind, Status
 @click.option("--issues/--no-issues", default=None, help="Whether to read issues too. A sync remembers it.")
 @click.option("--from-start", is_flag=True, help="Read everything again. Marks and settings stay.")
 @click.option(
-    "--api-url", metavar="URL", help="For Enterprise Server: https://HOST/api/v3. Default: GITHUB_API_URL."
+    "--forge", type=click.Choice(list(CONVENTIONS)), help="What the host is, and that your token is for it."
 )
+@click.option("--api-url", metavar="URL", help="The forge's API, if it is not in the usual place.")
 @with_index
 def index_command(
     index: "indexer.Index",
@@ -57,19 +65,22 @@ def index_command(
     no_diffs: bool,
     issues: bool | None,
     from_start: bool,
+    forge: str | None,
     api_url: str | None,
 ) -> None:
-    """Index a repository's pull requests and issues. By default, from GitHub.
+    """Index a repository's pull requests and issues. By default, from its forge.
 
     \b
       prdup index rails/rails
+      prdup index https://git.example.com/acme/shop --forge gitea
       prdup index rails/rails --git ~/src/rails
       prdup index acme/shop --file pulls.jsonl.gz
     """
-    if (files or clone) and (no_diffs or api_url or from_start):
+    if (files or clone) and (no_diffs or forge or api_url or from_start):
         raise click.UsageError(
-            "--no-diffs, --from-start and --api-url are for a sync, not for --file or --git."
+            "--no-diffs, --from-start, --forge and --api-url are for a sync, not for --file or --git."
         )
+    repo = parse_repo(repo) if files or clone else repo
     if files:
         _index_files(index, repo, files, issues=issues is not False)
     if clone:
@@ -83,6 +94,7 @@ def index_command(
             done = sync(
                 index,
                 repo,
+                forge=forge,
                 api_url=api_url,
                 diffs=not no_diffs,
                 issues=issues,
@@ -108,7 +120,7 @@ def status(index: Api, repo: str | None, as_json: bool) -> None:
     if as_json:
         print_json(*statuses)
     elif statuses:
-        columns = ["Repository", "PRs>", "Open>", "Diffs>", "Issues>", "Open>", "Marks>", "Indexed", "GitHub"]
+        columns = ["Repository", "PRs>", "Open>", "Diffs>", "Issues>", "Open>", "Marks>", "Indexed", "Forge"]
         show_table(columns, list(map(_row, statuses)))
     else:
         say("Nothing is indexed yet. Run `prdup index OWNER/NAME`.")

@@ -1,47 +1,52 @@
-"""Chooses the forge for a repository. No HTTP library is loaded until one is connected."""
+"""Chooses the site for a repository, and connects to it. A forge's code is loaded when it is first needed."""
 
 import math
+import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from urllib.parse import quote
-
-from platformdirs import user_cache_path
+from typing import TYPE_CHECKING
 
 from indexer.errors import InputError
+from indexer.forges.conventions import CONVENTIONS, KNOWN_HOSTS
 from indexer.forges.forge import Forge
-from indexer.forges.github.deliveries import read_delivery as read_delivery
-from indexer.forges.github.host import PUBLIC, Host
 from indexer.model import Repository
 from indexer.refs import parse_repo
+
+if TYPE_CHECKING:
+    from indexer.forges.site import Site
 
 _PATIENCE_WITH_NO_TOKEN = 5  # seconds, since such a limit is soon used up again
 
 
-def default_api_url() -> str:
-    return Host().api_url
+def site_type(kind: str) -> "type[Site]":
+    if kind not in CONVENTIONS:
+        raise InputError(f"{kind!r} is not a forge that prdup knows. Those are {', '.join(CONVENTIONS)}.")
+    host: type[Site] = import_module(f"indexer.forges.{kind}.host").Host
+    return host
+
+
+def site_at(api_url: str, kind: str | None = None) -> "Site":
+    """Return the site of an API. Unless `kind` is given, the end of the URL tells which forge it is."""
+    url = api_url.strip().rstrip("/")
+    fitting = (name for name, one in CONVENTIONS.items() if url.endswith(one.api_path))
+    return site_type(kind or next(fitting, "github"))(api_url)
+
+
+def default_site() -> "Site":
+    """Return the site that OWNER/NAME means when no indexed repository has that path."""
+    return site_at(os.environ.get("GITHUB_API_URL") or "https://github.com")  # Gitea's runners set it too
 
 
 def default_host() -> str:
-    """Return the host that OWNER/NAME means when no indexed repository has that path."""
-    return Host().name
-
-
-def host_of(api_url: str) -> str:
-    """Return the host whose repositories an API serves."""
-    return Host(api_url).name
-
-
-def cache_folder(api_url: str) -> Path:
-    """Return where this user keeps the clones from a forge."""
-    return user_cache_path("prdup", appauthor=False) / quote(Host(api_url).site, safe="")
+    return default_site().name
 
 
 def clone_folder(api_url: str, path: str) -> Path:
     """Return where this user keeps a repository's clone. A path from a shared store cannot lead elsewhere."""
-    return cache_folder(api_url) / f"{parse_repo(f'https://host/{path}.git').path}.git"
+    return site_at(api_url).cache / f"{parse_repo(f'https://host/{path}.git').path}.git"
 
 
 def delete_clone(repo: Repository) -> None:
@@ -50,33 +55,55 @@ def delete_clone(repo: Repository) -> None:
             shutil.rmtree(folder)
 
 
-def trusted_api_url(repo: Repository) -> str:
-    """Return the API of a repository's host, if this user has ever chosen it.
+def trusted_site(repo: Repository) -> "Site":
+    """Return a repository's site, if the environment names it, it is well known or this user has chosen it.
 
     Anyone who shares a store can write to it, so the store alone never decides where a token goes.
     """
-    if repo.host == default_host():
-        return default_api_url()
-    if repo.host == Host(PUBLIC).name and (repo.api_url or not repo.indexed):
-        return PUBLIC
+    if site := _stated(repo.host) or ((repo.api_url or not repo.indexed) and _known(repo.host)):
+        return site
     if not repo.api_url:
         raise InputError(
-            f"{repo.path} is on {repo.host}, not on {default_host()}. If that is a GitHub, give "
-            "`prdup index` its API as --api-url. For any other forge, index a clone or a file."
+            f"{repo.path} is on {repo.host}, not on {default_host()}. To read it from there, run "
+            f"`prdup index {repo.address} --forge {'|'.join(CONVENTIONS)}`."
         )
-    noted = Host(repo.api_url)
-    if noted.name != repo.host or not any(cache_folder(noted.api_url).glob("*/*.chosen")):
+    noted = site_at(repo.api_url)
+    if noted.name != repo.host or not noted.is_chosen:
         raise InputError(
-            f"{repo.name} was synced from {noted.api_url}, not from {default_api_url()}. "
+            f"{repo.name} was synced from {noted.api_url}, not from {default_site().api_url}. "
             "If you trust it with your token, give it to `prdup index` as --api-url."
         )
-    return noted.api_url
+    return noted
+
+
+def choose_site(repo: Repository, written: str, *, kind: str | None, api_url: str | None) -> "Site":
+    """Return the site of a repository that the user has named, and trust it from now on.
+
+    `written` is the name as it was typed, which may give the scheme. Only a site whose `kind` or `api_url`
+    is given can claim a token that has no host yet.
+    """
+    from indexer.forges.site import with_scheme
+
+    scheme, has_scheme, _ = written.lower().partition("://")
+    origin = f"{scheme}://{repo.host}" if has_scheme else with_scheme(repo.host)
+    site = _stated(repo.host) or _known(repo.host)
+    if api_url:
+        site = site_at(api_url, kind)
+    elif kind:
+        site = site if site and site.kind == kind else site_type(kind).at(origin)
+    elif repo.api_url or not parse_repo(written).host:  # the store says where it is
+        return trusted_site(repo)
+    site = site or _detected(origin) or trusted_site(repo)
+    site.choose()
+    if kind or api_url:
+        site.claim_token(repo.path)
+    return site
 
 
 def connect(
     repo: Repository,
     *,
-    api_url: str | None = None,
+    site: "Site | None" = None,
     token: str | None = None,
     wait: Callable[[str, float], None] = lambda _, seconds: time.sleep(seconds),
     patience: float = math.inf,
@@ -85,22 +112,37 @@ def connect(
     """Open the forge that hosts a repository.
 
     Args:
-        repo: The repository.
-        api_url: The API that the user names for it. It is trusted from now on.
-        token: The default is the user's own for that host and owner.
+        repo: The repository. To list an owner's, its path is the owner's.
+        site: One that `choose_site` gave. The default is `trusted_site`.
+        token: The default is the user's own for that site and owner.
         wait: Given a reason and seconds before each retry, it must sleep that long.
         patience: A rate limit that lasts more seconds than this is raised, and not waited out.
         deadline: The `time.monotonic` at which every request fails.
     """
-    from indexer.forges.github.adapter import GitHub
     from indexer.forges.http import Transport
 
-    host = Host(api_url or trusted_api_url(repo))
-    if api_url:
-        chosen = cache_folder(api_url) / f"{repo.path}.chosen"
-        with suppress(OSError):  # it only saves typing the URL again
-            chosen.parent.mkdir(parents=True, exist_ok=True)
-            chosen.touch()
-    token = token or host.find_token(repo.path.partition("/")[0])
+    site = site or trusted_site(repo)
+    token = token or site.find_token(repo.path)
     patience = patience if token else min(patience, _PATIENCE_WITH_NO_TOKEN)
-    return GitHub(host, Transport(host, token, wait, patience, deadline))
+    return site.open(Transport(site, token, wait, patience, deadline))
+
+
+def _stated(host: str) -> "Site | None":
+    if (default := default_site()).name == host:
+        return default
+    sites = (site_type(kind).stated() for kind in CONVENTIONS)
+    return next((site for site in sites if site and site.name == host), None)
+
+
+def _known(host: str) -> "Site | None":
+    return site_type(KNOWN_HOSTS[host])(f"https://{host}") if host in KNOWN_HOSTS else None
+
+
+def _detected(origin: str) -> "Site | None":
+    """Return the site that was chosen at a host before, or else ask the host, with no token, what it is."""
+    from indexer.forges.http import has_api
+
+    sites = [site_type(kind).at(origin) for kind in CONVENTIONS]
+    chosen = next((site for site in sites if site.is_chosen), None)
+    # Being chosen would give a GitHub the user's Enterprise token, so that takes --forge.
+    return chosen or next((site for site in sites if site.kind != "github" and has_api(site)), None)

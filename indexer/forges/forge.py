@@ -73,6 +73,23 @@ class Batch(NamedTuple):
     locked: bool = False
 
 
+class Delivery(NamedTuple):
+    """A delivery names an item that may have changed, or with no number a repository that may have."""
+
+    repo: Address
+    kind: Kind = "pull"
+    number: int | None = None
+
+
+class Listed(NamedTuple):
+    """This is one of an owner's repositories. `path` is as in its address."""
+
+    path: str
+    forge_id: str
+    is_fork: bool = False
+    is_archived: bool = False
+
+
 class Page(NamedTuple):
     """A page is part of a list. Items of the other kind may be among them, and are passed over."""
 
@@ -128,7 +145,10 @@ class Forge(Protocol):
 
     kind: str
     api_url: str
-    token: str | None
+
+    @property
+    def token(self) -> str | None:
+        """This is the token in use, which is good for long enough to start a fetch of the clone."""
 
     def limitation(self) -> str | None:
         """Say what a sync will lack for want of a token, and how to give one."""

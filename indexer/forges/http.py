@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple, Protocol
-from urllib.parse import urljoin, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -18,21 +18,13 @@ from urllib3.exceptions import MaxRetryError
 
 from indexer.errors import InputError
 from indexer.forges.forge import ForgeError, LimitError, UnavailableError
+from indexer.forges.site import Site, is_loopback
 
 ATTEMPTS = 6
 
 _RECONNECT = Retry(3, read=False, other=0, backoff_factor=0.25, respect_retry_after_header=False)
 _TO_CONNECT, _TO_READ = 10, 60  # seconds; the second is between bytes
 _LONGEST_WAIT = 3700  # the limits are hourly
-
-
-class Site(Protocol):
-    """A site has the `name` and `api_url` of a forge, and says what to do about a bad token or URL."""
-
-    name: str
-    api_url: str
-    login_advice: str
-    url_advice: str
 
 
 class Reply(NamedTuple):
@@ -194,10 +186,32 @@ class Transport(requests.Session):
             raise ForgeError(f"{name} refused the request with HTTP {status}: {said}", status)
 
 
+@contextmanager
+def passing_over(*statuses: int) -> Iterator[None]:
+    """End a block quietly if a request in it is refused with one of these statuses."""
+    try:
+        yield
+    except ForgeError as error:
+        if error.status not in statuses:
+            raise
+
+
+def has_api(site: Site) -> bool:
+    """Say whether a site answers for its version in JSON, even if only to ask for a token."""
+    with Transport(site, None, lambda *_: None) as transport:
+        try:
+            return "version" in transport.exchange("GET", "/version").data
+        except UnavailableError as error:
+            if not error.status:
+                raise
+            return error.status == 401
+        except (ForgeError, TypeError) as error:
+            return getattr(error, "status", 0) == 403
+
+
 def check_token(site: Site, token: str) -> None:
     """Refuse a token that cannot be sent, or that others could read on its way."""
     if not re.fullmatch(r"[!-~]+", token):
         raise InputError(f"The token for {site.name} holds spaces or other characters that no token has.")
-    url = urlsplit(site.api_url)
-    if url.scheme != "https" and not re.fullmatch(r"localhost|127(?:\.\d+){3}|::1", url.hostname or ""):
+    if not (site.api_url.startswith("https:") or is_loopback(site.api_url)):
         raise InputError(f"The token would reach {site.name} unencrypted. Use an https:// API URL.")

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from indexer.client import Marking, Problem
 from indexer.errors import InputError
-from indexer.forges import read_delivery
+from indexer.forges import site_type
 from indexer.model import (
     MAX_K,
     MAX_TITLE,
@@ -32,7 +32,7 @@ from indexer.model import (
     Settings,
     Status,
 )
-from indexer.server.guards import HttpRequest, Number, Services, refuse_unknown_parameters
+from indexer.server.guards import WEBHOOKS, HttpRequest, Number, Services, refuse_unknown_parameters
 from indexer.sources.files import read_records, select
 from indexer.triage.values import Choice, Comparison, Confirmation, Filters, Resolution, Step
 
@@ -255,19 +255,22 @@ def repository_status(request: HttpRequest) -> Status:
 
 
 @post(
-    "/webhooks/github",
+    list(WEBHOOKS),
+    operation_id=lambda _handler, _method, path: f"{str(path[-1]).title()}Webhook",
     status_code=202,
     request_max_body_size=MAX_DELIVERY,
     responses=problems(401, 403, 413, 422),
 )
-async def github_webhook(request: HttpRequest, state: Services) -> dict[str, str]:
-    """Take GitHub's signed `pull_request`, `issues` and `issue_comment` events. It needs no token."""
+async def webhook(request: HttpRequest, state: Services) -> dict[str, str]:
+    """Take a forge's events about pull requests, issues, comments and repositories. It needs no token."""
     if not state.webhook_secret:
         raise PermissionDeniedException("Deliveries are refused until the server has PRDUP_WEBHOOK_SECRET.")
-    if not (named := read_delivery(request.headers, await request.body(), state.webhook_secret)):
-        return {"status": "ignored"}
-    state.worker.enqueue(*named)
-    return {"status": "accepted"}
+    site = site_type(WEBHOOKS[request.scope["path"]])
+    deliveries = site.read_delivery(request.headers, await request.body(), state.webhook_secret)
+    for repo, kind, number in deliveries:
+        if number:
+            state.worker.enqueue(repo, kind, number)
+    return {"status": "accepted" if deliveries else "ignored"}
 
 
 router = Router(

@@ -99,7 +99,7 @@ async def mcp(request: HttpRequest) -> ASGIApp:
 
 def create_app(services: Services) -> Litestar:
     return Litestar(
-        [api.router, pages.router, api.github_webhook, health, docs, static, mcp],
+        [api.router, pages.router, api.webhook, health, docs, static, mcp],
         state=services,
         guards=[authorize],
         request_max_body_size=api.MAX_QUERY,

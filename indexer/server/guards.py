@@ -13,6 +13,7 @@ from litestar.types import HTTPScope
 
 from indexer.access import Tokens
 from indexer.errors import InputError
+from indexer.forges.conventions import CONVENTIONS
 from indexer.index import Index
 from indexer.interface import CANNOT_RESOLVE
 from indexer.metadata import Grant
@@ -22,7 +23,8 @@ from indexer.server.public import ROUTES, Public
 from indexer.server.worker import SyncWorker
 
 COOKIE = "prdup_session"
-PUBLIC = ("/healthz", "/docs", "/openapi.json", "/signin", "/webhooks/github")
+WEBHOOKS = {f"/webhooks/{kind}": kind for kind in CONVENTIONS}
+PUBLIC = ("/healthz", "/docs", "/openapi.json", "/signin", *WEBHOOKS)
 
 _FOR_PROGRAMS = ("/api/", "/mcp")  # these take no cookie, so no other site can make a browser call them
 

@@ -12,7 +12,7 @@ from itertools import islice
 
 import msgspec
 
-from indexer.forges import default_api_url, default_host, host_of
+from indexer.forges import default_host, default_site, site_at
 from indexer.metadata import (
     CATALOG,
     Comment,
@@ -97,9 +97,9 @@ def _repository(name: str, notes: Texts, records: Callable[[str], Iterable[PullR
         api_url = json.loads(notes["github"])["api_url"]
     refs = (parse_ref(pull.url) for pull in islice(records(name), _SAMPLE) if pull.url)
     hosts = (ref.repo.host for ref in refs if ref and ref.repo and ref.repo.host)
-    host = host_of(api_url) if api_url else next(hosts, None) or default_host()
+    host = site_at(api_url).name if api_url else next(hosts, None) or default_host()
     if not api_url and "webhook" in notes and host == default_host():
-        api_url = default_api_url()
+        api_url = default_site().api_url
     return Repository(key=name, host=host, path=name, api_url=api_url, indexed=True)
 
 

@@ -12,7 +12,8 @@ from filelock import Timeout
 from msgspec.structs import replace
 
 from indexer.errors import InputError, PrdupError, SourceError, StoreError
-from indexer.forges import clone_folder, connect, default_host, host_of
+from indexer.forges import choose_site, clone_folder, connect, default_host, site_at
+from indexer.forges.conventions import CONVENTIONS
 from indexer.forges.forge import Forge, LimitError, MissingError, MovedError
 from indexer.index import Index
 from indexer.interface import Watcher, counted
@@ -44,8 +45,9 @@ class Synced(NamedTuple):
 
 def sync(
     index: Index,
-    repo: str,
+    repo: str | Repository,
     *,
+    forge: str | None = None,
     api_url: str | None = None,
     token: str | None = None,
     diffs: bool = True,
@@ -59,7 +61,9 @@ def sync(
 
     Args:
         index: The index to bring up to date.
-        repo: The repository, which is created if it is new.
+        repo: The repository, which is created if it is new. The host of a name is trusted from now on, and
+            that of a `Repository`, which may come from a shared store, only if it was before.
+        forge: "github", "gitlab" or "gitea", for a host that does not show which it is. It is remembered.
         api_url: The forge's API, which also gives the repository's host. It is remembered.
         token: The default is the user's own for that host.
         diffs: Whether to keep a clone, and read the diffs from it.
@@ -67,22 +71,23 @@ def sync(
         from_start: Whether to read every item again, even those that were removed. Marks and settings stay.
         watcher: Hears of progress, messages and waits.
     """
-    address, watcher = parse_repo(repo), watcher or Watcher()
+    address = parse_repo(repo) if isinstance(repo, str) else repo.address
+    watcher = watcher or Watcher()
     if api_url:
-        if address.host not in (None, host := host_of(api_url)):
-            raise InputError(f"{address} is not on {host}, which the API URL names.")
-        address = Address(host, address.path)
+        if address.host not in (None, (named := site_at(api_url, forge)).name):
+            raise InputError(f"{address} is not on {named.name}, which the API URL names.")
+        address = named.address(named.full_name(address.path))
     found = _indexed_or_new(index, address)
-    forge = connect(found, api_url=api_url, token=token, wait=watcher.wait)
-    with closing(forge), index.store.loading():
-        if limitation := forge.limitation():
+    site = choose_site(found, repo, kind=forge, api_url=api_url) if isinstance(repo, str) else None
+    with closing(connect(found, site=site, token=token, wait=watcher.wait)) as opened, index.store.loading():
+        if limitation := opened.limitation():
             watcher.message(limitation)
-        run = _Run(index, found, forge, watcher)
+        run = _Run(index, found, opened, watcher)
         pulls = run.pulls
         run.attempt(lambda: run.begin(from_start=from_start))
         settings = index.metadata(pulls.repo).get(SyncSettings) if pulls.repo.indexed else None
         with_issues = (settings or SyncSettings()).issues if issues is None else issues
-        others = SyncedCollection(index, pulls.repo, "issue", forge, watcher)
+        others = SyncedCollection(index, pulls.repo, "issue", opened, watcher)
         collections = [pulls, others] if with_issues else [pulls]
         run.remember(issues)
         with run.fetching(diffs):
@@ -98,7 +103,7 @@ def sync(
             if with_issues:
                 run.attempt(others.finish)
         for kind in get_args(Kind):
-            hear(index, pulls.repo, kind, forge, watcher)
+            hear(index, pulls.repo, kind, opened, watcher)
     name = (index.catalog.find(pulls.repo.address) or pulls.repo).name
     if run.limit:
         watcher.message(f"Still to come in {name}: {_still_to_come(collections)}. {run.limit}")
@@ -208,7 +213,8 @@ class _Run:
             with self._surviving():
                 if wanted and is_due and not self.failure:
                     folder = clone_folder(forge.api_url, repo.path)
-                    fetched = stack.enter_context(mirror(folder, forge.clone_url(repo), forge.token))
+                    refs = CONVENTIONS[forge.kind].pull_refs
+                    fetched = stack.enter_context(mirror(folder, forge.clone_url(repo), refs, forge.token))
             yield
             with self._surviving():
                 if fetched:

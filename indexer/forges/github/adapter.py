@@ -1,19 +1,18 @@
 """Implements the Forge protocol over GitHub's API."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from urllib.parse import quote
 
 from indexer.errors import InputError
-from indexer.forges.forge import Batch, ForgeError, Remark, Standing
+from indexer.forges.forge import Batch, Remark, Standing
 from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.github.listing import GraphqlLister, RestLister
 from indexer.forges.github.queries import VIEWER, Graphql
 from indexer.forges.github.replies import Json, is_account, login, with_files
-from indexer.forges.http import Transport
+from indexer.forges.http import Transport, passing_over
 from indexer.model import Address, Kind, Record, Repository
 from indexer.refs import parse_repo
 
@@ -63,13 +62,13 @@ class GitHub:
         # An Enterprise Server in private mode also says "public", but shows nothing without a token.
         token = self.token if self.api_url == PUBLIC else None
         transport, hidden = Transport(self._host, token, self._transport.wait), [404] if token else [401, 404]
-        with transport, transport.parsing(), _passing_over(*hidden):
+        with transport, transport.parsing(), passing_over(*hidden):
             facts = transport.exchange("GET", f"/repositories/{int(repo.forge_id or 0)}").data
             return facts["private"] is False and facts.get("visibility", "public") == "public"
         return False
 
     def clone_url(self, repo: Repository) -> str:
-        return f"{self._host.site}/{repo.path}.git"
+        return f"{self._host.url}/{repo.path}.git"
 
     def require_writer(self) -> None:
         if not self.token:
@@ -80,7 +79,7 @@ class GitHub:
 
     def is_maintainer(self, repo: Repository, account: str) -> bool:
         # A comment's `author_association` would pass any member of the organization, and miss private ones.
-        with self._transport.parsing(), _passing_over(404):
+        with self._transport.parsing(), passing_over(404):
             role = self._transport.read(f"/repos/{repo.path}/collaborators/{quote(account)}/permission").data
             return role["permission"] in ("admin", "write") or role.get("role_name") == "triage"
         return False
@@ -102,7 +101,7 @@ class GitHub:
         self._transport.write("PATCH", f"/repos/{repo.path}/issues/comments/{comment}", {"body": text})
 
     def delete_comment(self, repo: Repository, kind: Kind, number: int, comment: str) -> None:
-        with _passing_over(404):
+        with passing_over(404):
             self._transport.write("DELETE", f"/repos/{repo.path}/issues/comments/{comment}")
 
     def set_label(self, repo: Repository, kind: Kind, number: int, label: str, *, on: bool) -> None:
@@ -110,13 +109,13 @@ class GitHub:
         if on:
             self._transport.write("POST", path, {"labels": [label]})
         else:
-            with _passing_over(404):
+            with passing_over(404):
                 self._transport.write("DELETE", f"{path}/{quote(label, safe='')}")
 
     def close_as_duplicate(self, repo: Repository, kind: Kind, number: int, original: int) -> None:
         path, change = f"/repos/{repo.path}/{kind}s", {"state": "closed"}
         if kind == "issue":
-            with self._transport.parsing(), _passing_over(422):  # an old Enterprise Server lacks the reason
+            with self._transport.parsing(), passing_over(422):  # an old Enterprise Server lacks the reason
                 named = {"duplicate_issue_id": self._transport.read(f"{path}/{original}").data["id"]}
                 self._transport.write(
                     "PATCH", f"{path}/{number}", change | named | {"state_reason": "duplicate"}
@@ -132,7 +131,7 @@ class GitHub:
         self._transport.close()
 
     def _with_diff(self, repo: Repository, pull: Record) -> Record:
-        with _passing_over(406, 422):  # too large for GitHub to diff
+        with passing_over(406, 422):  # too large for GitHub to diff
             listed = self._transport.items(f"/repos/{repo.path}/pulls/{pull.number}/files?per_page=100")
             files = list(islice(listed, _MAX_FETCHED_FILES))
             return with_files(pull, files, cut=len(files) == _MAX_FETCHED_FILES)
@@ -149,12 +148,3 @@ class GitHub:
     def _login(self) -> str:
         reply = Graphql(self._transport, self._host).ask(VIEWER, {})
         return str(reply.data["data"]["viewer"]["login"])
-
-
-@contextmanager
-def _passing_over(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except ForgeError as error:
-        if error.status not in statuses:
-            raise

@@ -1,13 +1,13 @@
 """Checks and reads the deliveries of GitHub's webhooks."""
 
+import hmac
 from collections.abc import Mapping
 from urllib.parse import parse_qs
 
 import msgspec
 
 from indexer.errors import InputError
-from indexer.forges.forge import SignatureError
-from indexer.forges.github.host import Host
+from indexer.forges.forge import Delivery, SignatureError
 from indexer.forges.remarks import SIGN
 from indexer.model import Address, Kind, Number
 from indexer.refs import parse_repo
@@ -33,21 +33,20 @@ class _Delivery(msgspec.Struct):
     comment: _Comment = msgspec.field(default_factory=_Comment)
 
 
-def read_delivery(headers: Mapping[str, str], body: bytes, secret: bytes) -> tuple[Address, Kind, int] | None:
-    """Return the item of the default GitHub that a delivery names, or None for another event."""
-    import hmac  # it loads OpenSSL, which a query does not need
-
+def read_delivery(host: str, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
+    """Return the item that a delivery from a host names, or nothing for another event."""
     expected = f"sha256={hmac.new(secret, body, 'sha256').hexdigest()}"
     if not hmac.compare_digest(headers.get("x-hub-signature-256", "").encode(), expected.encode()):
         raise SignatureError("The signature does not match the server's secret.")
     if headers.get("x-github-event") not in ("pull_request", "issues", "issue_comment"):
-        return None
+        return []
     if body.startswith(b"payload="):  # GitHub's other content type, which is its default
         body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
     delivery = msgspec.json.decode(body, type=_Delivery)
     if (delivery.comment.body or "").startswith(SIGN):
-        return None
+        return []
     if not (item := delivery.pull_request or delivery.issue):
         raise InputError("The delivery names no pull request or issue.")
-    address = Address(Host().name, parse_repo(delivery.repository.full_name).path)
-    return address, "pull" if delivery.pull_request or item.pull_request is not None else "issue", item.number
+    address = Address(host, parse_repo(delivery.repository.full_name).path)
+    kind: Kind = "pull" if delivery.pull_request or item.pull_request is not None else "issue"
+    return [Delivery(address, kind, item.number)]

@@ -3,44 +3,77 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
 
-from indexer.errors import InputError
-from indexer.refs import host_name
+from indexer.forges import default_site
+from indexer.forges.forge import Delivery, Forge
+from indexer.forges.github.deliveries import read_delivery
+from indexer.forges.site import Site, from_variables
+
+if TYPE_CHECKING:
+    from indexer.forges.http import Transport
 
 PUBLIC = "https://api.github.com"
 
-_URL = re.compile(r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)(/[\w./-]*)?", re.ASCII | re.IGNORECASE)
 # In the order in which gh reads them.
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
-class Host:
-    """A host is one GitHub, known by its API's URL. The default is GITHUB_API_URL, or else github.com."""
+class Host(Site):
+    """A host is one GitHub. As with gh, the name of a token's variable says which host it is for."""
 
-    def __init__(self, api_url: str | None = None) -> None:
-        url = _normalized(api_url or os.environ.get("GITHUB_API_URL") or PUBLIC)
-        self.api_url, self.graphql_url = url, f"{url.removesuffix('/v3')}/graphql"
-        # Its pages and git repositories are under this URL.
-        self.site = url.removesuffix("/api/v3") if url.endswith("/api/v3") else url.replace("://api.", "://")
-        self.name = host_name(urlsplit(self.site).netloc)
-        is_server = self.name != "github.com" and not self.name.endswith(".ghe.com")
-        is_default = not api_url or self.name == Host().name  # GITHUB_TOKEN is for that one alone
-        self._variables = (_ENTERPRISE_TOKENS if is_server else ()) + (_TOKENS if is_default else ())
-        self.token_advice = next(reversed(self._variables), "GITHUB_API_URL and GITHUB_TOKEN")
-        self.login_advice = f"Set {self.token_advice} to a valid one, or run `gh auth login`."
-        self.url_advice = (
-            f"{url} does not answer as GitHub's API does. Enterprise Server is at https://HOST/api/v3."
-        )
+    kind, token_variable, host_variables = "github", "GITHUB_TOKEN", ()
 
-    def find_token(self, owner: str = "") -> str | None:
-        """Return the user's token: the owner's own, as in GITHUB_TOKEN_ACME, or the host's, or gh's login."""
-        suffix = re.sub(r"\W", "_", owner).upper()
-        for name in (*(f"{name}_{suffix}" for name in self._variables), *self._variables):
-            if token := os.environ.get(name, "").strip():
-                return token
+    @property
+    def graphql_url(self) -> str:
+        return f"{self.api_url.removesuffix('/v3')}/graphql"
+
+    @property
+    def is_default(self) -> bool:
+        default = default_site()
+        return (default.kind, default.name) == (self.kind, self.name)
+
+    @property
+    def token_advice(self) -> str:
+        return next(reversed(self._variables), "GITHUB_API_URL and GITHUB_TOKEN")
+
+    @property
+    def login_advice(self) -> str:
+        return f"Set {self.token_advice} to a valid one, or run `gh auth login`."
+
+    @property
+    def url_advice(self) -> str:
+        return f"{super().url_advice} Enterprise Server is at https://HOST/api/v3."
+
+    @property
+    def is_chosen(self) -> bool:
+        """Say so also for the first release's marks, one for each repository."""
+        return super().is_chosen or any(mark.is_file() for mark in self.cache.glob("*/*.chosen"))
+
+    @classmethod
+    def at(cls, origin: str) -> "Host":
+        is_cloud = origin.endswith(("://github.com", ".ghe.com"))
+        return cls(origin.replace("://", "://api.") if is_cloud else f"{origin}/api/v3")
+
+    @classmethod
+    def read_delivery(cls, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
+        return read_delivery(default_site().name, headers, body, secret)
+
+    def open(self, transport: "Transport") -> Forge:
+        from indexer.forges.github.adapter import GitHub
+
+        return GitHub(self, transport)
+
+    def claim_token(self, path: str) -> None:
+        """Do nothing, since the variables decide."""
+
+    def find_token(self, path: str = "") -> str | None:
+        """Return the owner's own token, as in GITHUB_TOKEN_ACME, or the host's, or gh's login."""
+        if token := from_variables(self._variables, path):
+            return token
         command = ["gh", "auth", "token", "--hostname", self.name]
         # gh would hand back a variable that is meant for another host.
         variables = {name: value for name, value in os.environ.items() if name not in _TOKENS}
@@ -51,11 +84,12 @@ class Host:
             return done.stdout.decode(errors="replace").strip() or None
         return None
 
+    @property
+    def _variables(self) -> tuple[str, ...]:
+        is_server = self.name != "github.com" and not self.name.endswith(".ghe.com")
+        return (_ENTERPRISE_TOKENS if is_server else ()) + (_TOKENS if self.is_default else ())
 
-def _normalized(url: str) -> str:
-    with suppress(ValueError):
-        if (found := _URL.fullmatch(url.strip().rstrip("/"))) and urlsplit(found[1]).port != 0:
-            origin, path = found[1].lower(), re.sub("/api(/graphql)?$", "/api/v3", found[2] or "")
-            return PUBLIC if origin.endswith("://github.com") else origin + path
-    # It may hold a password, so it is not shown.
-    raise InputError("The API URL must look like https://HOST/api/v3, with no user name or password.")
+    def _locate(self, url: str) -> tuple[str, str]:
+        url = re.sub("/api(/graphql)?$", "/api/v3", url)
+        url = PUBLIC if re.match(r"https?://github\.com(/|$)", url) else url
+        return url.removesuffix("/api/v3") if url.endswith("/api/v3") else url.replace("://api.", "://"), url

@@ -10,12 +10,7 @@ from filelock import FileLock
 from indexer.sources.git.command import git, started
 
 _FETCH = ("fetch", "--quiet", "--prune", "--no-recurse-submodules", "--no-write-fetch-head")
-_REFSPECS = (
-    "+HEAD:refs/remotes/origin/HEAD",
-    "+refs/heads/*:refs/heads/*",
-    "+refs/tags/*:refs/tags/*",
-    "+refs/pull/*/head:refs/pull/*/head",
-)
+_REFSPECS = ("+HEAD:refs/remotes/origin/HEAD", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _SETTINGS = {
     "credential.helper": "",  # the user's own helpers would save the token
     "fetch.fsckObjects": "false",  # old histories hold malformed commits
@@ -29,7 +24,9 @@ _HELPER = '!f() { echo username=x-access-token; echo "password=$PRDUP_GIT_TOKEN"
 
 
 @contextmanager
-def mirror(directory: Path, url: str, token: str | None) -> Iterator[Callable[[float | None], Path]]:
+def mirror(
+    directory: Path, url: str, pull_refs: str, token: str | None
+) -> Iterator[Callable[[float | None], Path]]:
     """Start to create or update the clone, and yield a function that waits for that, for some seconds.
 
     While the clone is in use, another run gets filelock's Timeout at once.
@@ -44,7 +41,8 @@ def mirror(directory: Path, url: str, token: str | None) -> Iterator[Callable[[f
         git(directory, "init", "--bare", "--template=", "--object-format=sha1", "--initial-branch=prdup/none")
         host, variables = urlsplit(url), {"PRDUP_GIT_TOKEN": token or "", "GIT_ASKPASS": ""}
         settings = _SETTINGS | {f"credential.{host.scheme}://{host.netloc}.helper": _HELPER if token else ""}
-        with started(directory, *_FETCH, url, *_REFSPECS, settings=settings, variables=variables) as finish:
+        refspecs = (*_REFSPECS, f"+{pull_refs}/*/head:{pull_refs}/*/head")
+        with started(directory, *_FETCH, url, *refspecs, settings=settings, variables=variables) as finish:
 
             def fetched(seconds: float | None) -> Path:
                 finish(b"", seconds)

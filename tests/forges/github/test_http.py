@@ -7,8 +7,9 @@ import pytest
 
 from indexer.analysis.diffs import without_context
 from indexer.errors import InputError
+from indexer.forges import default_site
 from indexer.forges.forge import ForgeError
-from indexer.forges.github.host import Host
+from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.http import Transport, check_token
 from tests.support.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, secondary_limit
 from tests.support.quick_sync import fill, run
@@ -21,7 +22,7 @@ def waits():
 
 @pytest.fixture
 def client(github, waits):
-    with closing(Transport(Host(), TOKEN, wait=lambda _, seconds: waits.append(seconds))) as opened:
+    with closing(Transport(default_site(), TOKEN, wait=lambda _, seconds: waits.append(seconds))) as opened:
         yield opened
 
 
@@ -40,7 +41,7 @@ def client(github, waits):
     ],
 )
 def test_the_api_url_gives_the_other_addresses(given, graphql, site):
-    assert (Host(given).graphql_url, Host(given).site) == (graphql, site)
+    assert (Host(given or PUBLIC).graphql_url, Host(given or PUBLIC).url) == (graphql, site)
 
 
 @pytest.mark.parametrize(
@@ -69,13 +70,13 @@ def test_a_token_that_cannot_be_sent_safely_is_refused():
 def test_the_token_comes_from_the_variables_in_ghs_order_and_then_from_gh(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_API_URL", "https://example.org/api/v3")
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert Host().find_token() is None
+    assert default_site().find_token() is None
     (tmp_path / "gh").write_text('#!/bin/sh\necho "$*"\n')
     (tmp_path / "gh").chmod(0o755)
-    assert Host().find_token() == "auth token --hostname example.org"
+    assert default_site().find_token() == "auth token --hostname example.org"
     for name in ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN"):
         monkeypatch.setenv(name, f"{name}\n")
-        assert Host().find_token() == name
+        assert default_site().find_token() == name
 
 
 @pytest.mark.parametrize(
@@ -92,13 +93,13 @@ def test_the_default_githubs_token_is_found_for_no_other(tmp_path, monkeypatch, 
     variables = {"PATH": str(tmp_path), "GITHUB_API_URL": default or "", "GH_TOKEN": "a", "GITHUB_TOKEN": "b"}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert (Host().find_token(), Host(other).find_token()) == ("a", None)
+    assert (default_site().find_token(), Host(other).find_token()) == ("a", None)
 
 
 def test_an_enterprise_token_is_not_found_for_github_com(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "a")
-    assert Host().find_token() is None
+    assert default_site().find_token() is None
 
 
 def test_a_list_is_followed_over_its_pages_through_failures(github, client, waits):

@@ -1,0 +1,48 @@
+"""Lists how each forge names its pages, refs and numbers. Code outside this package asks here."""
+
+from typing import NamedTuple
+
+from indexer.model import Kind, Repository
+
+
+class Conventions(NamedTuple):
+    """These are one forge's names. Where `pull_sign` is not "#", the two kinds are numbered apart."""
+
+    title: str
+    public_host: str | None  # the site that the forge's own tools take a token to be for
+    api_path: str
+    pull_page: str
+    issue_page: str = "issues"
+    pull_refs: str = "refs/pull"
+    pull_sign: str = "#"
+
+    @property
+    def numbers_apart(self) -> bool:
+        return self.pull_sign != "#"
+
+
+CONVENTIONS = {
+    "github": Conventions("GitHub", "github.com", "/api/v3", "pull"),
+    "gitlab": Conventions(
+        "GitLab", "gitlab.com", "/api/v4", "-/merge_requests", "-/issues", "refs/merge-requests", "!"
+    ),
+    "gitea": Conventions("Gitea", None, "/api/v1", "pulls"),
+}
+KNOWN_HOSTS = {"github.com": "github", "gitlab.com": "gitlab", "codeberg.org": "gitea", "gitea.com": "gitea"}
+
+
+def conventions(repo: Repository) -> Conventions:
+    """Return those of a repository's forge. One that is not known is taken for a GitHub."""
+    return CONVENTIONS.get(repo.forge or KNOWN_HOSTS.get(repo.host, ""), CONVENTIONS["github"])
+
+
+def cite(repo: Repository, number: int, kind: Kind) -> str:
+    """Write an item's number as its forge does, such as #5 or !5."""
+    return f"{conventions(repo).pull_sign if kind == 'pull' else '#'}{number}"
+
+
+def link(repo: Repository, number: int, kind: Kind = "pull") -> str:
+    """Return the address of an item's page."""
+    scheme, names = "http" if (repo.api_url or "").startswith("http:") else "https", conventions(repo)
+    page = names.pull_page if kind == "pull" else names.issue_page
+    return f"{scheme}://{repo.host}/{repo.path}/{page}/{number}"
