@@ -18,7 +18,7 @@ from urllib3.exceptions import MaxRetryError
 
 from indexer.errors import InputError
 from indexer.forges.forge import ForgeError, LimitError, UnavailableError
-from indexer.forges.site import Site, is_loopback
+from indexer.forges.site import Renewer, Site, is_loopback
 
 ATTEMPTS = 6
 
@@ -69,13 +69,13 @@ class Transport(requests.Session):
     def __init__(
         self,
         site: Site,
-        token: str | None,
+        token: str | Renewer | None,
         wait: Callable[[str, float], None],
         patience: float = math.inf,
         deadline: float = math.inf,
     ) -> None:
         super().__init__()
-        self.site, self.token, self.wait, self._patience = site, token, wait, patience
+        self.site, self._token, self.wait, self._patience = site, token, wait, patience
         self._last_write, self._deadline = -math.inf, deadline
         self.adapters.clear()
         self.mount(
@@ -83,9 +83,16 @@ class Transport(requests.Session):
         )
         self.auth = lambda request: request  # which keeps ~/.netrc out of it
         self.headers.update({"Accept": "application/json", "User-Agent": "prdup"})
-        if token:
+        if isinstance(token, str):
             check_token(site, token)
-            self.headers["Authorization"] = f"Bearer {token}"
+
+    @property
+    def token(self) -> str | None:
+        return self._token(self, None) if callable(self._token) else self._token
+
+    def under(self, token: str | None) -> "Transport":
+        """Return a transport like this one, with another token or none."""
+        return Transport(self.site, token, self.wait, self._patience, self._deadline)
 
     def rebuild_auth(self, prepared_request: object, response: object) -> None:
         """Keep the token through a redirect, where requests would put in what ~/.netrc says."""
@@ -134,13 +141,21 @@ class Transport(requests.Session):
         return overloads(lambda: limits(send))
 
     def exchange(self, method: str, path: str, json: object = None) -> Reply:
-        """Send one request, and raise what its failure means."""
+        """Send one request, and raise what its failure means. A token that has lapsed early is renewed."""
+        reply = self._send(method, path, json, token := self.token)
+        if reply.response.status_code == 401 and callable(self._token):
+            reply = self._send(method, path, json, self._token(self, token))
+        self._check(reply)
+        return reply
+
+    def _send(self, method: str, path: str, json: object, token: str | None) -> Reply:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         name, url = self.site.name, self.site.api_url + path if path.startswith("/") else path
         if (left := self._deadline - time.monotonic()) <= 0:
             raise UnavailableError(f"{name} takes too long.")
         try:
             response = self.request(
-                method, url, json=json, timeout=(min(_TO_CONNECT, left), min(_TO_READ, left))
+                method, url, headers=headers, json=json, timeout=(min(_TO_CONNECT, left), min(_TO_READ, left))
             )
         except (requests.exceptions.InvalidSchema, requests.TooManyRedirects) as error:
             problem = "points to another host, or in a circle, which prdup does not follow"
@@ -152,11 +167,9 @@ class Transport(requests.Session):
             if isinstance(error, ValueError) or isinstance(next(iter(error.args), None), MaxRetryError):
                 raise UnavailableError(f"Cannot reach {name}. Check the network and the API URL.") from error
             raise OverloadError(f"{name} timed out or cut its reply short. Try again later.") from error
-        reply = Reply(None, response)
         with suppress(ValueError, RecursionError):
-            reply = Reply(response.json(), response)
-        self._check(reply)
-        return reply
+            return Reply(response.json(), response)
+        return Reply(None, response)
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -173,7 +186,7 @@ class Transport(requests.Session):
         if status == 429 or (status == 403 and (spent or "rate limit" in said.lower())):
             raise RateLimitError(self.site, reply)
         if status == 401:
-            problem = "rejected the token, which may have expired" if self.token else "needs a token"
+            problem = "rejected the token, which may have expired" if self._token else "needs a token"
             raise UnavailableError(f"{name} {problem}. {self.site.login_advice}", status)
         if status >= 500:
             raise OverloadError(f"{name} is failing with HTTP {status}. Try again later.", status)

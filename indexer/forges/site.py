@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +20,9 @@ from indexer.refs import host_name, parse_repo
 
 if TYPE_CHECKING:
     from indexer.forges.http import Transport
+
+# It gives a token that lapses. After the site has rejected one, it is told which, and gives another.
+Renewer = Callable[["Transport", str | None], str]
 
 _URL = re.compile(r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)(/[\w./-]*)?", re.ASCII | re.IGNORECASE)
 
@@ -96,7 +99,7 @@ class Site(ABC):
         if (token := self._given_token(path)) and not self.stated() and not _kept(_home(token)):
             _keep(_home(token), self.api_url)
 
-    def find_token(self, path: str = "") -> str | None:
+    def find_token(self, path: str = "") -> str | Renewer | None:
         """Return the user's token for a repository or an owner, if it is this site's."""
         if not (token := self._given_token(path)):
             return None

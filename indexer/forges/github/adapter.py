@@ -27,7 +27,11 @@ class GitHub:
     def __init__(self, host: Host, transport: Transport) -> None:
         self._host, self._transport = host, transport
         self._lister = GraphqlLister if transport.token else RestLister
-        self.api_url, self.token = host.api_url, transport.token
+        self.api_url = host.api_url
+
+    @property
+    def token(self) -> str | None:
+        return self._transport.token
 
     def limitation(self) -> str | None:
         if self.token:
@@ -61,7 +65,7 @@ class GitHub:
     def is_public(self, repo: Repository) -> bool:
         # An Enterprise Server in private mode also says "public", but shows nothing without a token.
         token = self.token if self.api_url == PUBLIC else None
-        transport, hidden = Transport(self._host, token, self._transport.wait), [404] if token else [401, 404]
+        transport, hidden = self._transport.under(token), [404] if token else [401, 404]
         with transport, transport.parsing(), passing_over(*hidden):
             facts = transport.exchange("GET", f"/repositories/{int(repo.forge_id or 0)}").data
             return facts["private"] is False and facts.get("visibility", "public") == "public"

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 from indexer.forges import default_site
 from indexer.forges.forge import Delivery, Forge
 from indexer.forges.github.deliveries import read_delivery
-from indexer.forges.site import Site, from_variables
+from indexer.forges.site import Renewer, Site, from_variables
 
 if TYPE_CHECKING:
     from indexer.forges.http import Transport
 
 PUBLIC = "https://api.github.com"
+APP_ID, APP_KEY = "GITHUB_APP_ID", "GITHUB_APP_PRIVATE_KEY"
 
 # In the order in which gh reads them.
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
@@ -37,11 +38,18 @@ class Host(Site):
         return (default.kind, default.name) == (self.kind, self.name)
 
     @property
+    def has_app(self) -> bool:
+        """Say whether prdup signs in as a GitHub App, which belongs to the default GitHub alone."""
+        return any(os.environ.get(name, "").strip() for name in (APP_ID, APP_KEY)) and self.is_default
+
+    @property
     def token_advice(self) -> str:
         return next(reversed(self._variables), "GITHUB_API_URL and GITHUB_TOKEN")
 
     @property
     def login_advice(self) -> str:
+        if self.has_app:
+            return f"Check {APP_ID}, {APP_KEY} and this machine's clock."
         return f"Set {self.token_advice} to a valid one, or run `gh auth login`."
 
     @property
@@ -70,8 +78,12 @@ class Host(Site):
     def claim_token(self, path: str) -> None:
         """Do nothing, since the variables decide."""
 
-    def find_token(self, path: str = "") -> str | None:
-        """Return the owner's own token, as in GITHUB_TOKEN_ACME, or the host's, or gh's login."""
+    def find_token(self, path: str = "") -> str | Renewer | None:
+        """Return the App's token, or the owner's as in GITHUB_TOKEN_ACME, or the host's, or gh's login."""
+        if self.has_app:
+            from indexer.forges.github.app import Installation
+
+            return Installation(path)
         if token := from_variables(self._variables, path):
             return token
         command = ["gh", "auth", "token", "--hostname", self.name]
