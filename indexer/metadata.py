@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from indexer.errors import StoreError
-from indexer.model import Mark, Moment, Repository
+from indexer.model import UNDATED, Mark, Moment, Repository
 
 # A scope is this one, a collection, or "" for what belongs to the whole store.
 CATALOG = "@catalog"
@@ -122,6 +122,15 @@ class Comment(Struct, frozen=True):
     names: tuple[int, ...] = ()
     deleted: bool = False  # by a person, so it does not come back
     claimed_until: Moment | None = None  # by the run that is writing it
+
+
+class Cached(Struct, frozen=True):
+    """This says, in a workflow's store, which changes it covers and when it may be saved again."""
+
+    family: ClassVar[str] = "cached"
+
+    through: Moment = UNDATED
+    next_save: Moment = UNDATED
 
 
 class Heard(Struct, frozen=True):

@@ -83,13 +83,16 @@ class Plan:
         with closing(connect(self.repo, wait=watcher.wait)) as forge:
             forge.require_writer()
             for change in self.changes(self.since(), touched):
-                try:
-                    outcome = self._confirm_and_write(forge, change, watcher)
-                except UnavailableError:
-                    raise
-                except ForgeError as error:
-                    outcome = Outcome(str(error), "failed")
+                outcome = self.write(forge, change, watcher)
                 yield outcome._replace(message=f"{self.repo.name}#{change.number}: {outcome.message}")
+
+    def write(self, forge: Forge, change: Change, watcher: Watcher) -> Outcome:
+        try:
+            return self._confirm_and_write(forge, change, watcher)
+        except UnavailableError:
+            raise
+        except ForgeError as error:
+            return Outcome(str(error), "failed")
 
     def _confirm_and_write(self, forge: Forge, change: Change, watcher: Watcher) -> Outcome:
         """Ask the forge for the item and for each that the comment cites, and drop those that have gone."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from indexer.model import Heading, Match
+from indexer.model import Heading, Item, Match
 
 MARKER = "<!-- prdup -->"
 MAX_MATCHES = 3
@@ -30,7 +30,7 @@ def literal(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 
 
-def link(pull: Heading) -> str:
+def link(pull: Heading | Item) -> str:
     return f"[#{pull.number}]({pull.url}) {literal(pull.title)}"
 
 

@@ -21,7 +21,7 @@ _MODULES = {
     "deciding": ("decide", "mark", "undo", "settings"),
     "closing": ("resolve",),
     "scoring": ("eval", "analyze"),
-    "serving": ("serve", "mcp", "token", "comment"),
+    "serving": ("serve", "mcp", "token", "comment", "action"),
 }
 _COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 

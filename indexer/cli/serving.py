@@ -1,9 +1,10 @@
-"""Defines `prdup serve`, `prdup token` and `prdup comment`."""
+"""Defines `prdup serve`, `prdup token`, `prdup comment` and `prdup action`."""
 
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -222,6 +223,22 @@ def comment(
         say(f"{repo}: {_show_outcomes(comments.post(plan, since))} changed on {reach}.")
     else:
         say(f"{repo}: --post would change {_show_changes(repo, list(plan.changes(since)))} on {reach}.")
+
+
+@click.command()
+@click.option("--store", required=True, type=Path, metavar="DIR", help="Where the workflow restores it.")
+@click.option("--post", is_flag=True, envvar="INPUT_POST", help="Comment. Without it, only report.")
+@click.option("--issues/--no-issues", default=True, envvar="INPUT_ISSUES", help="Cover issues too, or not.")
+def action(store: Path, post: bool, issues: bool) -> None:
+    """Report or comment in a job of GitHub Actions, as its event allows. `action.yml` runs it.
+
+    \b
+      prdup action --store "$RUNNER_TEMP/prdup" --post
+    """
+    from indexer.bot.action import Action
+
+    if not Action(store, ("pull", "issue") if issues else ("pull",), post=post).run():
+        raise click.exceptions.Exit(1)
 
 
 def _show_changes(repo: str, changes: list["Change"]) -> str:

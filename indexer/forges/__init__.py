@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from indexer.errors import InputError
 from indexer.forges.conventions import CONVENTIONS, KNOWN_HOSTS
 from indexer.forges.forge import Forge
+from indexer.forges.github.runner import Job as Job
 from indexer.model import Repository
 from indexer.refs import parse_repo
 

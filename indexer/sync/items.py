@@ -75,9 +75,11 @@ class SyncedCollection:
         """Store all the items that no run has read, or some pages of them."""
         self._store(islice(self._history, pages), are_old=True)
 
-    def finish(self) -> None:
-        """Store the rest of the history, and then look for what has gone."""
-        self.read_history()
+    def finish(self, pages: int | None = None) -> None:
+        """Store the rest of the history, or some pages of it. Once it is whole, look for what has gone."""
+        self.read_history(pages)
+        if not self.pager.has_all:
+            return
         total, surplus = self.pager.total, self.state.surplus
         if self.pager.notice:
             self._watcher.message(self.pager.notice)

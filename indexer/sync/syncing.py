@@ -53,6 +53,7 @@ def sync(
     diffs: bool = True,
     issues: bool | None = None,
     from_start: bool = False,
+    pages: int | None = None,
     watcher: Watcher | None = None,
 ) -> Synced:
     """Fetch what changed on the repository's forge, and what no run has read yet, the open items first.
@@ -69,6 +70,7 @@ def sync(
         diffs: Whether to keep a clone, and read the diffs from it.
         issues: Whether to sync the issues too. It is remembered, and at first they are.
         from_start: Whether to read every item again, even those that were removed. Marks and settings stay.
+        pages: The most to read of each kind's older items, which leaves the rest to later runs.
         watcher: Hears of progress, messages and waits.
     """
     address = parse_repo(repo) if isinstance(repo, str) else repo.address
@@ -94,19 +96,19 @@ def sync(
             run.attempt(pulls.read_open)
             if with_issues:
                 run.attempt(lambda: others.begin(from_start=from_start), others.read_open)
-            run.attempt(*(partial(one.read_history, _NEWEST) for one in collections))
+            run.attempt(*(partial(one.read_history, _NEWEST) for one in collections if pages is None))
         if run.limit and not pulls.repo.indexed:
             raise run.limit
         run.remember(issues)
-        run.attempt(pulls.finish)
+        run.attempt(partial(pulls.finish, pages))
         with run.fetching(diffs and not run.limit):  # what was pushed while the history was read
             if with_issues:
-                run.attempt(others.finish)
+                run.attempt(partial(others.finish, pages))
         for kind in get_args(Kind):
             hear(index, pulls.repo, kind, opened, watcher)
     name = (index.catalog.find(pulls.repo.address) or pulls.repo).name
-    if run.limit:
-        watcher.message(f"Still to come in {name}: {_still_to_come(collections)}. {run.limit}")
+    if run.limit or not all(one.state.synced_at for one in collections):
+        watcher.message(f"Still to come in {name}: {_still_to_come(collections)}. {run.limit or ''}".strip())
     if run.failure:
         problem = f"The text of {name} is indexed, but not its diffs (--no-diffs skips them)."
         raise CloneError(f"{problem} {run.failure}") from run.failure
