@@ -68,8 +68,9 @@ def join(pieces: Sequence[Bags]) -> Bags:
 
 def gather(starts: Ints, ends: Ints, *arrays: Ints) -> list[Ints]:
     """Return the same slices of each array, joined end to end."""
-    slices = list(map(slice, starts.tolist(), ends.tolist())) or [slice(0)]
-    return [np.concatenate([array[piece] for piece in slices]) for array in arrays]
+    slices = list(map(slice, starts.tolist(), ends.tolist()))
+    # A memoryview is sliced and joined at half the cost of an array.
+    return [np.frombuffer(bytearray().join(map(one.data.__getitem__, slices)), one.dtype) for one in arrays]
 
 
 def offsets_of(lengths: Ints) -> Ints:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, Ints, field_of
+from indexer.analysis.bags import Bags, Floats, Ints, field_of, run_bounds
 from indexer.analysis.fields import FIELDS
 
 _DAMPED = np.array([field.damped for field in FIELDS])
@@ -28,7 +28,8 @@ def tf(counts: Ints, fields: Ints | int) -> Floats:
 
 
 def damped_tf(counts: Ints) -> Floats:
-    values: Floats = 1 + np.log(counts.astype(np.float32))
+    values: Floats = np.log(counts, dtype=np.float32)
+    values += 1
     return values
 
 
@@ -40,9 +41,9 @@ def inverse(squares: Floats) -> Floats:
 def inverse_norms(bags: Bags, frequencies: Ints, size: int) -> Floats:
     """Return inverse norms by row and field, given how many of `size` documents hold each key."""
     fields = field_of(bags.keys)
-    return inverse(
-        field_sums(len(bags), bags.rows(), fields, (tf(bags.counts, fields) * idf(frequencies, size)) ** 2)
-    )
+    squares = (tf(bags.counts, fields) * idf(frequencies, size)) ** 2
+    sums = np.bincount(bags.rows() * len(FIELDS) + fields, squares, len(bags) * len(FIELDS))
+    return inverse(sums.reshape(-1, len(FIELDS)).astype(np.float64, copy=False))
 
 
 def query_vector(keys: Ints, counts: Ints, frequencies: Ints, size: int) -> Vector:
@@ -55,27 +56,41 @@ def query_vector(keys: Ints, counts: Ints, frequencies: Ints, size: int) -> Vect
     return Vector(keys, frequencies, values / norms[fields] * rarity)
 
 
-def shared_terms(query: Vector, bags: Bags) -> tuple[Ints, Ints, Ints]:
-    """Return the row, the place in the query and the row's count of each key that the two share."""
-    # A table of low bits discards most keys faster than a binary search can.
-    table = np.zeros(1 << 16, bool)
-    table[query.keys & 0xFFFF] = True
-    entries = table.take(bags.keys & 0xFFFF).nonzero()[0]
-    keys = bags.keys[entries]
-    terms = query.keys.searchsorted(keys)
-    found = query.keys.take(terms, mode="clip") == keys
-    entries = entries[found]
-    rows = np.arange(len(bags)).repeat(np.diff(entries.searchsorted(bags.offsets)))
-    return rows, terms[found], bags.counts[entries]
+class Overlap:
+    """For each key that a query shares with a row, this lists the row, the query's term and the row's tf."""
+
+    def __init__(self, query: Vector, bags: Bags) -> None:
+        entries, self.terms = _look_up(query.keys, bags.keys)
+        bounds = entries.searchsorted(bags.offsets)
+        self.rows = np.arange(len(bags)).repeat(bounds[1:] - bounds[:-1])
+        fields = field_of(query.keys).take(self.terms)
+        self.tf = tf(bags.counts.take(entries), fields)
+        cells = self.rows * len(FIELDS) + fields
+        self._starts = run_bounds(cells)[:-1]
+        self._cells, self._shape = cells.take(self._starts), (len(bags), len(FIELDS))
+
+    def by_field(self, values: Floats, combine: np.ufunc = np.add) -> Floats:
+        """Combine a value for each shared key into an array of [row, field]."""
+        combined = np.zeros(self._shape)
+        combined.put(self._cells, combine.reduceat(values, self._starts))
+        return combined
 
 
 def cosines(query: Vector, bags: Bags, inverse_norms: Floats) -> Floats:
     """Return the cosines with the query, by row and field."""
-    rows, terms, counts = shared_terms(query, bags)
-    fields = field_of(query.keys)[terms]
-    return field_sums(len(bags), rows, fields, query.weights[terms] * tf(counts, fields)) * inverse_norms
+    shared = Overlap(query, bags)
+    return shared.by_field(query.weights.take(shared.terms) * shared.tf) * inverse_norms
 
 
-def field_sums(size: int, rows: Ints, fields: Ints, values: Floats) -> Floats:
-    sums = np.bincount(rows * len(FIELDS) + fields, values, size * len(FIELDS))
-    return sums.reshape(size, len(FIELDS)).astype(np.float64, copy=False)
+def _look_up(ascending: Ints, keys: Ints) -> tuple[Ints, Ints]:
+    """Return the places of the keys that are among some ascending ones, and their places in those."""
+    # A table of low bits settles nearly all of them, far faster than a binary search.
+    table = np.zeros(1 << 16, np.min_scalar_type(len(ascending)))
+    table[ascending & 0xFFFF] = np.arange(1, len(ascending) + 1)
+    guesses = table.take(keys.astype(np.uint16))
+    entries = (guesses > 0).nonzero()[0]
+    keys, places = keys.take(entries), guesses.take(entries).astype(np.intp) - 1
+    wrong = (ascending.take(places) != keys).nonzero()[0]
+    places[wrong] = ascending.searchsorted(keys[wrong])
+    found = ascending.take(places, mode="clip") == keys
+    return entries[found], places[found]

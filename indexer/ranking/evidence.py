@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, Ints, field_of, join, times_of
-from indexer.analysis.fields import FIELD, FIELDS
-from indexer.analysis.tfidf import cosines, field_sums, idf, shared_terms, tf
+from indexer.analysis.bags import Bags, Floats, Ints, join, times_of
+from indexer.analysis.fields import FIELD
+from indexer.analysis.tfidf import Overlap, cosines, idf
 from indexer.ranking.query import Query
 
 # What both sides of a pair have. The model has weights for each.
@@ -28,17 +28,15 @@ class Evidence:
         self.query, self.numbers, self.has = query, bags.numbers, norms > 0
 
         self.bags, self.norms = bags, norms
-        self.rows, self.terms, counts = shared_terms(vector, bags)
-        self._fields = fields = field_of(vector.keys)[self.terms]
-        self._tf = tf(counts, fields)
-        self.cosines = field_sums(len(bags), self.rows, fields, vector.weights[self.terms] * self._tf)
-        np.minimum(self.cosines * norms, 1, out=self.cosines)
+        self._shared = shared = Overlap(vector, bags)
+        self.rows, self.terms = shared.rows, shared.terms
+        self.cosines = np.minimum(shared.by_field(vector.weights.take(self.terms) * shared.tf) * norms, 1)
 
         # 1 for a term that only the two of them hold, whatever the size of the history.
-        rarity = (idf(vector.frequencies, size) / idf(np.array(2), size)).clip(max=1)[self.terms]
-        self.mass = field_sums(len(bags), self.rows, fields, rarity**3)
-        self.rarest = np.zeros_like(self.mass)
-        np.maximum.at(self.rarest.reshape(-1), self.rows * len(FIELDS) + fields, rarity)
+        self._idf = idf(vector.frequencies, size)
+        rarity = np.minimum(self._idf / idf(np.array(2), size), 1)
+        self.mass = shared.by_field((rarity**3).take(self.terms))
+        self.rarest = shared.by_field(rarity.take(self.terms), np.maximum)
 
         their_diff = self.has[:, FIELD["location"]]
         own_level = 2 if query.parts.get("places") else 1 if query.parts.get("paths") else 0
@@ -55,11 +53,10 @@ class Evidence:
     @cached_property
     def shares(self) -> tuple[Floats, Floats]:
         """How much of each field's weight the shared terms make up, on our side and on theirs."""
-        vector, size = self.query.direct, len(self.numbers)
-        rarity = idf(vector.frequencies, self.query.history.size + 1)[self.terms]
-        ours = field_sums(size, self.rows, self._fields, (vector.weights[self.terms] / rarity) ** 2)
-        theirs = field_sums(size, self.rows, self._fields, (self._tf * rarity) ** 2) * self.norms**2
-        return ours, theirs.clip(max=1)
+        shared = self._shared
+        ours = shared.by_field(((self.query.direct.weights / self._idf) ** 2).take(self.terms))
+        theirs = shared.by_field((shared.tf * self._idf.take(self.terms)) ** 2) * self.norms**2
+        return ours, np.minimum(theirs, 1)
 
     def holds(self, row: int | None, keys: Ints) -> list[bool]:
         """Return whether a candidate, or with no row the query, holds each key."""

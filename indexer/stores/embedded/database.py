@@ -19,6 +19,7 @@ from indexer.stores.codec import DamagedRecordError, decode_record, salvaged
 
 FORMAT = 2
 PATIENCE = 300  # seconds that a writer waits for its turn
+_MAPPED = 2_000_000_000  # bytes, about the most that SQLite allows
 
 OF_COLLECTION = "id BETWEEN ?1 << 32 AND (?1 + 1 << 32) - 1"
 # Both take a collection's id, and whether to read diffs. Then come JSON numbers, or whether only open ones.
@@ -71,6 +72,7 @@ class Database:
             with self._reading:
                 if stamp != self._stamp or not self._reader:
                     old, self._reader, self._stamp = self._reader, self._connect(), stamp
+                    self._reader.execute(f"PRAGMA mmap_size = {_MAPPED}")  # which spares a copy of each page
                     if old:
                         old.close()
                 return self._reader.execute(query, parameters).fetchall()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import log
 
 import numpy as np
@@ -13,7 +14,7 @@ from indexer.model import PullRequest
 from indexer.stores.embedded.derived import Folder, Manifest
 from indexer.stores.embedded.segment import live_frequencies, read_segment
 
-_TIE = 1e-8
+_TIE, _LEAST = 1e-8, 1e-30
 
 
 class Matrix:
@@ -23,6 +24,7 @@ class Matrix:
         self._settled = self._segments[: len(manifest.settled)]
         self._gone = read_segment(folder, manifest.gone) if manifest.gone else None
         self._first_rows = offsets_of(np.array([len(segment) for segment in self._segments]))
+        self._spans = [slice(*ends) for ends in pairwise(self._first_rows.tolist())]
         self._numbers = np.concatenate([segment.numbers for segment in self._segments])
         self._highest = int(self._numbers.max(initial=0))
         self._settled_size = sum(map(len, self._settled))
@@ -34,43 +36,34 @@ class Matrix:
         return live_frequencies(keys, self._segments, self._gone)
 
     def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
-        cosines = np.empty((len(TEXT_FIELDS), len(self._numbers)))
-        for field, row in enumerate(cosines):
-            terms = term_range(query.keys, field)
-            for segment, first, norms in zip(
-                self._segments, self._first_rows, self._text_norms, strict=False
-            ):
-                sums = segment.text_sums(query.keys[terms], query.weights[terms])
-                np.multiply(sums, norms[field], out=row[first : first + len(segment)])
+        cosines = np.zeros((len(TEXT_FIELDS), len(self._numbers)))
+        for segment, span, norms in zip(self._segments, self._spans, self._text_norms, strict=True):
+            segment.add_text(cosines[:, span], query.keys, query.weights)
+            cosines[:, span] *= norms
         best = self._best(cosines[0] + cosines[1], limit, before)
         return self._numbers[best], cosines[:, best].T
 
     def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
-        scores = np.concatenate(
-            [
-                segment.cosine_sums(query.keys, query.weights, norms["inverse_norms"])
-                for segment, norms in zip(self._segments, self._norms, strict=True)
-            ]
-        )
+        scores = np.zeros(len(self._numbers), np.float32)
+        for segment, span, norms in zip(self._segments, self._spans, self._norms, strict=True):
+            segment.add_cosines(scores[span], query.keys, query.weights, norms["inverse_norms"])
         best = self._best(scores, limit, before)
         if len(best) > limit:  # of many equals, the latest matter most
             best = np.sort(best[np.lexsort((-self._numbers[best], -scores[best].round(6)))[:limit]])
         return self._take(best)
 
     def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
-        wanted = np.isin(self._numbers, numbers)
+        wanted = np.isin(self._numbers, numbers, kind="sort")  # which compares a few directly
         wanted[self._dead_rows] = False
         return self._take(wanted.nonzero()[0])
 
     def _take(self, rows: Ints) -> tuple[Bags, Floats]:
-        bounds = rows.searchsorted(self._first_rows)
-        local = [rows[bounds[i] : bounds[i + 1]] - self._first_rows[i] for i in range(len(self._segments))]
-        return (
-            join([segment.take(some) for segment, some in zip(self._segments, local, strict=True)]),
-            np.concatenate(
-                [n["inverse_norms"][:, some].T for n, some in zip(self._norms, local, strict=True)]
-            ),
-        )
+        bounds, bags, norms = rows.searchsorted(self._first_rows).tolist(), [], []
+        for at in np.diff(bounds).nonzero()[0].tolist() or [0]:
+            some = rows[bounds[at] : bounds[at + 1]] - self._spans[at].start
+            bags.append(self._segments[at].take(some))
+            norms.append(self._norms[at]["inverse_norms"].take(some, axis=1).T)
+        return join(bags), np.concatenate(norms)
 
     def _best(self, scores: Floats, limit: int, before: int) -> Ints:
         """Return the rows of the `limit` best scores above 0, and of any that tie with them."""
@@ -80,8 +73,8 @@ class Matrix:
         # The best of each column set a floor that few rows pass, at a fraction of a full partition's cost.
         columns = max(8 * limit, 1024)
         peaks = scores[: len(scores) // columns * columns].reshape(-1, columns).max(axis=0, initial=0)
-        rows = (scores > max(_nth_best(peaks, limit) - _TIE, 0)).nonzero()[0]
-        return rows[scores[rows] > _nth_best(scores[rows], limit) - _TIE]
+        rows = (scores >= _floor(peaks, limit)).nonzero()[0]
+        return rows[scores[rows] >= _floor(scores[rows], limit)]
 
     @cached_property
     def _text_norms(self) -> list[Floats]:
@@ -92,19 +85,17 @@ class Matrix:
             return [inverse(square) for square in squares]
         # Growth shifts every idf alike. Then only the terms of the amended rows need correcting.
         shift = log((1 + self.size) / (1 + self._settled_size))
-        for field in range(len(TEXT_FIELDS)):
-            keys = np.unique(
-                np.concatenate([s.vocabulary[term_range(s.vocabulary, field)] for s in amendments])
-            )
-            then, now = live_frequencies(keys, self._settled, None), self.frequencies(keys)
-            keys, then, now = keys[then != now], then[then != now], now[then != now]
-            corrections = idf(now, self.size) ** 2 - idf(then, self.size) ** 2
-            for segment, norms, square in zip(self._settled, self._norms, squares, strict=False):
-                counts, weighted, _ = norms["moments"][field]
-                square[field] += shift * (2 * weighted + shift * counts)
-                square[field] += segment.text_sums(keys, corrections, squared=True)
+        texts = [s.vocabulary[: term_range(s.vocabulary, len(TEXT_FIELDS)).start] for s in amendments]
+        keys = np.unique(np.concatenate(texts))
+        then, now = live_frequencies(keys, self._settled, None), self.frequencies(keys)
+        keys, then, now = keys[then != now], then[then != now], now[then != now]
+        corrections = idf(now, self.size) ** 2 - idf(then, self.size) ** 2
+        for segment, norms, square in zip(self._settled, self._norms, squares, strict=False):
+            square += shift * (2 * norms["moments"][:, 1] + shift * norms["moments"][:, 0])
+            segment.add_text(square, keys, corrections, squared=True)
         return [inverse(square) for square in squares]
 
 
-def _nth_best(scores: Floats, n: int) -> float:
-    return float(np.partition(scores, -n)[-n]) if len(scores) >= n else 0
+def _floor(scores: Floats, n: int) -> float:
+    """Return the least score above 0 that ties with the nth best."""
+    return max(float(np.partition(scores, -n)[-n]) - _TIE if len(scores) >= n else 0, _LEAST)

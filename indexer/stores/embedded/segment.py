@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, Ints, field_of, gather, run_bounds, term_range
+from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, gather, offsets_of, run_bounds, term_range
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import damped_tf, idf, inverse, tf
 from indexer.stores.embedded.derived import ArrayFile, Arrays, Folder
 
 _STEP = 1 << 16  # entries of a scratch array that stays in the processor's cache
+_FIELD_STARTS = np.arange(len(FIELDS) + 1) << HASH_BITS
 
 
 @dataclass(frozen=True)
@@ -33,23 +35,30 @@ class Segment(Bags):
         starts, ends = self.spans(keys)
         return ends - starts
 
-    def text_sums(self, keys: Ints, weights: Floats, *, squared: bool = False) -> Floats:
-        """Return, for each row, the sum of weight times count over these keys."""
-        starts, ends = self.spans(keys)
-        rows, counts = gather(starts, ends, self.holders, self.held)
-        values = weights.repeat(ends - starts)
+    def add_text(self, sums: Floats, keys: Ints, weights: Floats, *, squared: bool = False) -> None:
+        """Add weight times count, for each of these keys, to sums of [text field, row]."""
+        rows, counts, values, fields = self._postings(keys, weights)
         values *= counts
         if squared:
             values *= counts
-        return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
+        for field, span in fields:
+            np.add.at(sums[field], rows[span], values[span])
 
-    def cosine_sums(self, keys: Ints, weights: Floats, inverse_norms: Floats) -> Floats:
-        """Return, for each row, the sum of its cosines in these keys' fields, which are all damped."""
+    def add_cosines(self, sums: Floats, keys: Ints, weights: Floats, inverse_norms: Floats) -> None:
+        """Add to each row's sum its cosines in these keys' fields, which are all damped."""
+        rows, counts, values, fields = self._postings(keys, weights.astype(sums.dtype))
+        values *= damped_tf(counts)
+        for field, span in fields:
+            values[span] *= inverse_norms[field].take(rows[span])
+        np.add.at(sums, rows, values)
+
+    def _postings(self, keys: Ints, weights: Floats) -> tuple[Ints, Ints, Floats, list[tuple[int, slice]]]:
+        """Return the row, count and weight of each posting of some keys, and where each field's lie."""
         starts, ends = self.spans(keys)
         rows, counts = gather(starts, ends, self.holders, self.held)
-        values = weights.repeat(ends - starts) * damped_tf(counts)
-        values *= inverse_norms.take((field_of(keys) * len(self)).repeat(ends - starts) + rows)
-        return np.bincount(rows, values, len(self)).astype(np.float64, copy=False)
+        bounds = offsets_of(lengths := ends - starts)[keys.searchsorted(_FIELD_STARTS)].tolist()
+        fields = [(field, slice(a, b)) for field, (a, b) in enumerate(pairwise(bounds)) if a < b]
+        return rows.astype(np.intp), counts, weights.repeat(lengths), fields
 
 
 def read_segment(folder: Folder, file: ArrayFile) -> Segment:
