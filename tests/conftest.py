@@ -15,6 +15,9 @@ FORMATS = ROOT / "tests" / "formats"
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
+    "tests.support.gitea_driver",
+    "tests.support.gitea_server",
+    "tests.support.github_driver",
     "tests.support.github_shapes",
     "tests.support.github_standin",
     "tests.support.gitrepo",
@@ -23,7 +26,7 @@ pytest_plugins = [
     "tests.support.service_harness",
 ]
 # These fixtures need more than Python and git, so a test that uses one is left out of the quick tier.
-SLOW_FIXTURES = {"browser", "corpora", "opensearch", "published", "search_server"}
+SLOW_FIXTURES = {"browser", "corpora", "gitea_server", "opensearch", "published", "search_server"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

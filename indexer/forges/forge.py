@@ -98,6 +98,7 @@ class Page(NamedTuple):
     total: int | None = None  # in the whole list, if the reply says
     time: datetime = LONG_AGO  # by the forge's clock
     notice: str | None = None  # why there is no list
+    since: datetime = LONG_AGO  # the list so far has every change after this, and leaves out the older ones
 
 
 class Lister(Protocol):
@@ -115,8 +116,19 @@ class Lister(Protocol):
 
     def tune(self, saved: Mapping[str, Any]) -> None: ...
 
-    def page(self, listing: Listing, cursor: str, *, only_one: bool = False, brief: bool = False) -> Page:
-        """Read a page, where "" is the first. If `brief`, items need only their numbers and `updated_at`."""
+    def page(
+        self,
+        listing: Listing,
+        cursor: str,
+        *,
+        only_one: bool = False,
+        brief: bool = False,
+        since: datetime = LONG_AGO,
+    ) -> Page:
+        """Read a page, where "" is the first. If `brief`, items need only their numbers and `updated_at`.
+
+        The list of changes may leave out those from before `since`, if the page says so.
+        """
 
 
 class Standing(NamedTuple):

@@ -101,6 +101,10 @@ class Transport(requests.Session):
         """Get a path of the API, or a URL from a reply."""
         return self.persist(lambda: self.exchange("GET", path))
 
+    def download(self, path: str, limit: int) -> bytes:
+        """Get a text, such as a diff, and stop reading it soon after `limit` bytes."""
+        return bytes(self.persist(lambda: self.exchange("GET", path, limit=limit)).data)
+
     def write(self, method: str, path: str, json: object = None) -> Reply:
         """Change something, a second after the last change. A POST that may have arrived is sent once."""
         if (early := self._last_write + 1 - time.monotonic()) > 0:
@@ -140,23 +144,29 @@ class Transport(requests.Session):
         )
         return overloads(lambda: limits(send))
 
-    def exchange(self, method: str, path: str, json: object = None) -> Reply:
+    def exchange(self, method: str, path: str, json: object = None, *, limit: int = 0) -> Reply:
         """Send one request, and raise what its failure means. A token that has lapsed early is renewed."""
-        reply = self._send(method, path, json, token := self.token)
+        reply = self._send(method, path, json, token := self.token, limit)
         if reply.response.status_code == 401 and callable(self._token):
-            reply = self._send(method, path, json, self._token(self, token))
+            reply = self._send(method, path, json, self._token(self, token), limit)
+        if reply.response.request.method != method:  # a 301 has turned a write into a read
+            raise ForgeError(f"{self.site.name} redirects the write, as after a rename. Sync first.", 301)
         self._check(reply)
         return reply
 
-    def _send(self, method: str, path: str, json: object, token: str | None) -> Reply:
+    def _send(self, method: str, path: str, json: object, token: str | None, limit: int) -> Reply:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         name, url = self.site.name, self.site.api_url + path if path.startswith("/") else path
         if (left := self._deadline - time.monotonic()) <= 0:
             raise UnavailableError(f"{name} takes too long.")
         try:
+            timeout = min(_TO_CONNECT, left), min(_TO_READ, left)
             response = self.request(
-                method, url, headers=headers, json=json, timeout=(min(_TO_CONNECT, left), min(_TO_READ, left))
+                method, url, headers=headers, json=json, timeout=timeout, stream=limit > 0
             )
+            if limit and response.ok:
+                with response:
+                    return Reply(_start_of(response, limit), response)
         except (requests.exceptions.InvalidSchema, requests.TooManyRedirects) as error:
             problem = "points to another host, or in a circle, which prdup does not follow"
             raise ForgeError(f"{name} {problem}. Check the API URL.") from error
@@ -168,7 +178,8 @@ class Transport(requests.Session):
                 raise UnavailableError(f"Cannot reach {name}. Check the network and the API URL.") from error
             raise OverloadError(f"{name} timed out or cut its reply short. Try again later.") from error
         with suppress(ValueError, RecursionError):
-            return Reply(response.json(), response)
+            data = response.json()
+            return Reply([] if data is None else data, response)  # Gitea writes some empty lists as null
         return Reply(None, response)
 
     @contextmanager
@@ -185,9 +196,9 @@ class Transport(requests.Session):
         spent = headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in headers
         if status == 429 or (status == 403 and (spent or "rate limit" in said.lower())):
             raise RateLimitError(self.site, reply)
-        if status == 401:
+        if status == 401 or (status == 403 and "only signed in" in said.lower()):  # as a closed Gitea says
             problem = "rejected the token, which may have expired" if self._token else "needs a token"
-            raise UnavailableError(f"{name} {problem}. {self.site.login_advice}", status)
+            raise UnavailableError(f"{name} {problem}. {self.site.login_advice}", 401)
         if status >= 500:
             raise OverloadError(f"{name} is failing with HTTP {status}. Try again later.", status)
         if reply.data is None and status == 200 and "json" in headers.get("Content-Type", ""):
@@ -207,6 +218,15 @@ def passing_over(*statuses: int) -> Iterator[None]:
     except ForgeError as error:
         if error.status not in statuses:
             raise
+
+
+def _start_of(response: requests.Response, limit: int) -> bytearray:
+    data = bytearray()
+    for block in response.iter_content(1 << 16):
+        data += block
+        if len(data) >= limit:
+            break
+    return data
 
 
 def has_api(site: Site) -> bool:

@@ -124,7 +124,8 @@ class Pager:
             yield Span({item.number for item in page.items}, _floor(page))
 
     def _refresh(self) -> Iterator[Step]:
-        for page, cursor in self._pages("updated", self._at.refresh[0] if self._at.refresh else ""):
+        start = self._at.refresh[0] if self._at.refresh else ""
+        for page, cursor in self._pages("updated", start, since=self._at.since):
             if self._at.refresh:
                 _, since, newest = self._at.refresh
             else:
@@ -140,11 +141,11 @@ class Pager:
             yield self._step(page, refresh=(cursor, since, newest))
 
     def _pages(
-        self, listing: Listing, cursor: str | None, *, brief: bool = False
+        self, listing: Listing, cursor: str | None, *, brief: bool = False, since: datetime = LONG_AGO
     ) -> Iterator[tuple[Page, str | None]]:
         """Yield each page with the cursor for a later run, which steps back if a deletion can shift pages."""
         while cursor is not None:
-            page = self.lister.page(listing, cursor, brief=brief)
+            page = self.lister.page(listing, cursor, brief=brief, since=since)
             yield page, page.next and (cursor if self.lister.shifts else page.next)
             cursor = page.next
 
@@ -159,14 +160,14 @@ def _bounds(top: Page) -> tuple[datetime, datetime | None]:
     """Return how far back the next refresh must read, and the latest change, by the forge's clock alone."""
     newest = max(_dates(top), default=None)
     if newest is None:
-        return LONG_AGO, None
+        return top.since, None
     return min(newest, top.time - OVERLAP), newest
 
 
 def _floor(page: Page) -> datetime | None:
     """Return a time after which a list's pages so far hold every change, even if a few are out of order."""
-    if not (page.next or page.notice):
-        return LONG_AGO
+    if page.since > LONG_AGO or not (page.next or page.notice):
+        return page.since
     return median_high(dates) if (dates := _dates(page)) else None
 
 

@@ -67,6 +67,7 @@ class Repo:
     private: bool = False
     git: Path | None = None
     archived: bool = False
+    parent: "Repo | None" = None
     off: set[str] = field(default_factory=set)  # "pulls" or "issues"
     pulls: dict[int, dict[str, Any]] = field(default_factory=dict)
     issues: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -202,6 +203,7 @@ class GitHub:
 
     def _get_repo(self, request: Request, repo: Repo) -> Response:
         facts = {"id": repo.id, "full_name": repo.name, "has_issues": "issues" not in repo.off}
+        facts |= {"parent": {"full_name": repo.parent.name}} if repo.parent else {}
         return Response(
             200, facts | {"private": repo.private, "visibility": "private" if repo.private else "public"}
         )

@@ -146,24 +146,29 @@ def fresh_store(server):
                 client.indices.delete(index=made)
 
 
-@pytest.fixture(scope="session")
-def opensearch():
-    """A conda prefix that holds OpenSearch."""
-    if os.environ.get("PRDUP_OPENSEARCH"):
-        return Path(os.environ["PRDUP_OPENSEARCH"]).resolve()
+def conda_prefix(name, version):
+    """Return the prefix that PRDUP_NAME gives for a program, or else one that micromamba installs once."""
+    variable = f"PRDUP_{name.upper()}"
+    if os.environ.get(variable):
+        return Path(os.environ[variable]).resolve()
     if not shutil.which("micromamba"):
-        pytest.skip("cannot start a search server: set PRDUP_OPENSEARCH, or put micromamba on the PATH")
-    prefix = CACHE / f"opensearch-{OPENSEARCH}"
+        pytest.skip(f"cannot run {name}: set {variable}, or put micromamba on the PATH")
+    prefix = CACHE / f"{name}-{version}"
     CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "opensearch.lock"):
+    with FileLock(CACHE / f"{name}.lock"):
         if not (prefix / "installed").exists():
             shutil.rmtree(prefix, ignore_errors=True)
             command = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
-            done = subprocess.run([*command, f"opensearch={OPENSEARCH}"], capture_output=True, text=True)
+            done = subprocess.run([*command, f"{name}={version}"], capture_output=True, text=True)
             if done.returncode:
-                pytest.skip(f"micromamba could not install OpenSearch: {done.stderr[-300:]}")
+                pytest.skip(f"micromamba could not install {name}: {done.stderr[-300:]}")
             (prefix / "installed").touch()
     return prefix
+
+
+@pytest.fixture(scope="session")
+def opensearch():
+    return conda_prefix("opensearch", OPENSEARCH)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,14 @@
 """Says where a Gitea is, and reads its webhooks."""
 
+import hmac
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
+import msgspec
+
 from indexer.forges import default_site
-from indexer.forges.forge import Delivery, Forge
+from indexer.forges.forge import Delivery, Forge, SignatureError
+from indexer.forges.payloads import Payload, json_of
 from indexer.forges.site import Site
 
 if TYPE_CHECKING:
@@ -24,7 +28,21 @@ class Host(Site):
 
     @classmethod
     def read_delivery(cls, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
-        raise NotImplementedError
+        body = json_of(body)  # of a form, only this is signed
+        signature = headers.get("x-forgejo-signature") or headers.get("x-gitea-signature", "")
+        if not hmac.compare_digest(signature.encode(), hmac.new(secret, body, "sha256").hexdigest().encode()):
+            raise SignatureError("The signature does not match the server's secret.")
+        event = headers.get("x-forgejo-event") or headers.get("x-gitea-event", "")
+        if not event.startswith(("issue", "pull_request", "repository")):
+            return []
+        payload = msgspec.json.decode(body, type=Payload)
+        site = cls(payload.repository.html_url.rsplit("/", 2)[0])
+        # We may know it by an inner name, and not by its public one.
+        site = site if site.is_chosen else cls.stated() or site
+        address = site.address(payload.repository.full_name)
+        return [Delivery(address)] if event == "repository" else payload.deliveries(address)
 
     def open(self, transport: "Transport") -> Forge:
-        raise NotImplementedError
+        from indexer.forges.gitea.adapter import Gitea
+
+        return Gitea(transport)

@@ -1,37 +1,28 @@
 """Implements the Forge protocol over GitHub's API."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from urllib.parse import quote
 
-from indexer.errors import InputError
-from indexer.forges.forge import Batch, Remark, Standing
+from indexer.forges.forge import Batch, Standing
 from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.github.listing import GraphqlLister, RestLister
 from indexer.forges.github.queries import VIEWER, Graphql
-from indexer.forges.github.replies import Json, is_account, login, with_files
+from indexer.forges.github.replies import is_account
 from indexer.forges.http import Transport, passing_over
-from indexer.model import Address, Kind, Record, Repository
-from indexer.refs import parse_repo
+from indexer.forges.rest import HubForge, Json, with_files
+from indexer.model import Kind, Record, Repository
 
 _MAX_FETCHED_FILES = 300  # three requests
 
 
-class GitHub:
+class GitHub(HubForge):
     """This is the forge for one GitHub. The Forge protocol documents each method."""
 
-    kind = "github"
-
     def __init__(self, host: Host, transport: Transport) -> None:
-        self._host, self._transport = host, transport
-        self._lister = GraphqlLister if transport.token else RestLister
-        self.api_url = host.api_url
-
-    @property
-    def token(self) -> str | None:
-        return self._transport.token
+        super().__init__(transport)
+        self._host, self._lister = host, GraphqlLister if transport.token else RestLister
 
     def limitation(self) -> str | None:
         if self.token:
@@ -57,11 +48,6 @@ class GitHub:
         with self._transport.parsing():
             return GraphqlLister(self._transport, self._host, repo, kind).standings(numbers)
 
-    def parent(self, repo: Repository) -> Address | None:
-        with self._transport.parsing():
-            parent = self._transport.exchange("GET", f"/repos/{repo.path}").data.get("parent")
-            return Address(repo.host, parse_repo(parent["full_name"]).path) if parent else None
-
     def is_public(self, repo: Repository) -> bool:
         # An Enterprise Server in private mode also says "public", but shows nothing without a token.
         token = self.token if self.api_url == PUBLIC else None
@@ -71,16 +57,6 @@ class GitHub:
             return facts["private"] is False and facts.get("visibility", "public") == "public"
         return False
 
-    def clone_url(self, repo: Repository) -> str:
-        return f"{self._host.url}/{repo.path}.git"
-
-    def require_writer(self) -> None:
-        if not self.token:
-            advice = f"Set {self._host.token_advice}."
-            raise InputError(
-                f"Writes need a GitHub token that may write to pull requests or issues. {advice}"
-            )
-
     def is_maintainer(self, repo: Repository, account: str) -> bool:
         # A comment's `author_association` would pass any member of the organization, and miss private ones.
         with self._transport.parsing(), passing_over(404):
@@ -88,25 +64,10 @@ class GitHub:
             return role["permission"] in ("admin", "write") or role.get("role_name") == "triage"
         return False
 
-    def comments(self, repo: Repository, kind: Kind, number: int) -> list[Remark]:
-        with self._transport.parsing():
-            listed = self._transport.items(f"/repos/{repo.path}/issues/{number}/comments?per_page=100")
-            return list(map(self._remark, listed))
-
     def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
         with self._transport.parsing():
             events = GraphqlLister(self._transport, self._host, repo, kind).deletions(number)
             return any(self._is_us(e["deletedCommentAuthor"]) and not self._is_us(e["actor"]) for e in events)
-
-    def add_comment(self, repo: Repository, kind: Kind, number: int, text: str) -> None:
-        self._transport.write("POST", f"/repos/{repo.path}/issues/{number}/comments", {"body": text})
-
-    def edit_comment(self, repo: Repository, kind: Kind, number: int, comment: str, text: str) -> None:
-        self._transport.write("PATCH", f"/repos/{repo.path}/issues/comments/{comment}", {"body": text})
-
-    def delete_comment(self, repo: Repository, kind: Kind, number: int, comment: str) -> None:
-        with passing_over(404):
-            self._transport.write("DELETE", f"/repos/{repo.path}/issues/comments/{comment}")
 
     def set_label(self, repo: Repository, kind: Kind, number: int, label: str, *, on: bool) -> None:
         path = f"/repos/{repo.path}/issues/{number}/labels"
@@ -131,19 +92,12 @@ class GitHub:
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None:
         self._transport.write("PATCH", f"/repos/{repo.path}/{kind}s/{number}", {"state": "open"})
 
-    def close(self) -> None:
-        self._transport.close()
-
     def _with_diff(self, repo: Repository, pull: Record) -> Record:
         with passing_over(406, 422):  # too large for GitHub to diff
             listed = self._transport.items(f"/repos/{repo.path}/pulls/{pull.number}/files?per_page=100")
             files = list(islice(listed, _MAX_FETCHED_FILES))
             return with_files(pull, files, cut=len(files) == _MAX_FETCHED_FILES)
         return pull
-
-    def _remark(self, comment: Json) -> Remark:
-        user, at = comment["user"], datetime.fromisoformat(comment["created_at"])
-        return Remark(str(int(comment["id"])), login(user), comment.get("body") or "", at, self._is_us(user))
 
     def _is_us(self, account: Json | None) -> bool:
         return is_account(account, self._login)

@@ -6,36 +6,31 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from indexer.forges.forge import ForgeError, Listing, MissingError, MovedError, Page, ReplacedError, Standing
+from indexer.forges.forge import LONG_AGO, ForgeError, Listing, Page, Standing
 from indexer.forges.github import queries
 from indexer.forges.github.host import Host
-from indexer.forges.github.replies import Json, from_graphql, from_rest, nodes, standing
+from indexer.forges.github.replies import from_graphql, nodes, standing
 from indexer.forges.http import ATTEMPTS, OverloadError, Reply, Transport
+from indexer.forges.rest import Json, Reader, from_rest
 from indexer.model import Kind, Record, Repository
-from indexer.refs import parse_repo
 
 MAX_PAGE = 50
 GROW_AFTER = 4  # good pages in a row
 
-_NOT_THERE = (404, 410)
-_PLURALS = {"pull": "pull requests", "issue": "issues"}
 _LISTS = {"open": "open&sort=created", "created": "all&sort=created", "updated": "all&sort=updated"}
 # It starts our cursors. One without it is from when the history was read oldest first.
 _NEWEST_FIRST = "<"
 
 
-class RestLister:
+class RestLister(Reader):
     """This reads full pages, since it may have only 60 requests an hour."""
 
     api, fuller_api, shifts = "rest", "graphql", True
     size, grow_after = MAX_PAGE, GROW_AFTER  # for GraphQL's pages
 
     def __init__(self, transport: Transport, host: Host, repo: Repository, kind: Kind) -> None:
-        self._transport, self._host, self._repo, self.kind = transport, host, repo, kind
-        self._path = f"/repos/{repo.path}/{kind}s"
-        self._off = Page([], notice=f"{repo.name} has its {_PLURALS[kind]} turned off.")
-        self._facts: Json = {}
-        self.forge_id = repo.forge_id or ""
+        super().__init__(transport, repo, kind, f"/repos/{repo.path}")
+        self._host = host
         self.locked = False  # whether the item that was read last takes no comments
 
     @property
@@ -46,70 +41,46 @@ class RestLister:
         self.size = min(max(saved.get("page_size", MAX_PAGE), 1), MAX_PAGE)
         self.grow_after = saved.get("grow_after", GROW_AFTER)
 
-    def page(self, listing: Listing, cursor: str, *, only_one: bool = False, brief: bool = False) -> Page:
+    def page(
+        self,
+        listing: Listing,
+        cursor: str,
+        *,
+        only_one: bool = False,
+        brief: bool = False,
+        since: datetime = LONG_AGO,
+    ) -> Page:
         with self._transport.parsing():
             return self._page(listing, cursor, only_one, brief)
 
     def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool) -> Page:
-        if self.kind == "issue" and not self._look_up().get("has_issues", True):
+        if self.kind == "issue" and not self.look_up().get("has_issues", True):
             return self._off
         # Newest first, so a new or edited item shifts the pages towards a repeat, never a gap.
         query = cursor or f"state={_LISTS[listing]}&direction=desc&per_page={1 if only_one else 100}"
-        if not (reply := self._read(f"{self._path}?{query}")):
+        if not (reply := self._read(f"/{self.kind}s?{query}")):
             return self._off
         items, last = list(map(self._record, reply.data[:])), parse_qs(urlsplit(reply.link("last")).query)
         total = int(last.get("page", [len(items)])[0]) if only_one and self.kind == "pull" else None
         if not items:
-            self._look_up()
+            self.look_up()
         return Page(items, urlsplit(reply.link("next")).query or None, total, reply.time)
 
     def one(self, number: int) -> Record | None:
         """Read one item without its files, if the repository has it."""
-        if not (reply := self._read(f"{self._path}/{number}")):
+        if not (reply := self._read(f"/{self.kind}s/{number}")):
             return None
         record = self._record(reply.data)
         # A transferred issue redirects to its new home, and a pull request answers as an issue too.
         is_here = str(record.url).lower().rsplit("/", 2)[0].endswith(f"/{self._repo.path}")
         return record if is_here and record.kind == self.kind else None
 
-    def _read(self, path: str) -> Reply | None:
-        """Return None for what the repository lacks. If the repository itself is gone, raise that."""
-        try:
-            return self._transport.read(path)
-        except ForgeError as error:
-            if error.status not in _NOT_THERE:
-                raise
-        self._facts = {}
-        self._look_up()
-        return None
-
     def _record(self, item: Json) -> Record:
         if self.kind == "pull":
             self._identify(item["base"]["repo"]["id"], item["base"]["repo"]["full_name"])
         else:
-            self._look_up()  # an issue does not give its repository's id
+            self.look_up()  # an issue does not give its repository's id
         return from_rest(item)
-
-    def _identify(self, forge_id: int, name: str) -> None:
-        """Note the id in a reply, and check that the reply is about the repository that was asked for."""
-        if self.forge_id not in ("", str(forge_id)):
-            raise ReplacedError(self._repo)
-        if name.lower() != self._repo.path:
-            raise MovedError(self._repo, parse_repo(name).path)
-        self.forge_id = str(int(forge_id))
-
-    def _look_up(self) -> Json:
-        """Ask REST for the repository itself, because it also knows former names."""
-        try:
-            self._facts = self._facts or self._transport.read(f"/repos/{self._repo.path}").data
-        except ForgeError as error:
-            if error.status != 404:
-                raise
-            private = f"it is private and needs {self._host.token_advice}"
-            or_else = "the token has no access to it" if self._transport.token else private
-            raise MissingError(self._repo, or_else) from None
-        self._identify(self._facts["id"], self._facts["full_name"])
-        return self._facts
 
 
 class GraphqlLister(RestLister):
@@ -220,7 +191,7 @@ class GraphqlLister(RestLister):
         if found:
             self._identify(found["databaseId"], found["nameWithOwner"])
         elif errors[0].get("type") == "NOT_FOUND":
-            self._look_up()
+            self.look_up()
         return found or {}, errors, reply
 
     def _refusal(self, errors: list[Json]) -> ForgeError:

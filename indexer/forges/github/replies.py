@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from indexer.analysis.diffs import fit, without_context
-from indexer.forges.forge import ForgeError, Standing
-from indexer.model import Live, Origin, Record
+from indexer.forges.forge import Standing
+from indexer.forges.rest import EVENTS, make_record, with_paths
+from indexer.forges.rest import Json as Json
+from indexer.model import Live, Record
 
-Json = dict[str, Any]
-
-_EVENTS = ("created", "updated", "closed", "merged")
 _CHECKS = {"SUCCESS": "passing", "FAILURE": "failing", "ERROR": "failing", None: "none"}
 _CONFLICTS = {"CONFLICTING": "yes", "MERGEABLE": "no"}
 
@@ -22,8 +18,10 @@ def from_graphql(node: Json) -> Record:
     """Read an item of the GraphQL API, where any list and any entry of one may be null."""
     files, issues = node.get("files"), node.get("closingIssuesReferences")
     home = node["url"].rsplit("/", 2)[0] + "/"  # another repository's numbers would pass for ours
-    record = _record(
-        node,
+    record = make_record(
+        node["number"],
+        node["title"],
+        node["body"],
         kind="pull" if "isDraft" in node else "issue",
         state=node["state"].lower(),
         author=login(node["author"]),
@@ -33,27 +31,12 @@ def from_graphql(node: Json) -> Record:
         head=node.get("headRefName"),
         closes=issues and [issue["number"] for issue in nodes(issues) if issue["url"].startswith(home)],
         declared_duplicate_of=node.get("timelineItems") and _originals(node),
-        **{f"{event}_at": node.get(f"{event}At") for event in _EVENTS},
+        **{f"{event}_at": node.get(f"{event}At") for event in EVENTS},
     )
     if not files:
         return record
     paths = [file["path"] for file in nodes(files)]
-    return _with_paths(record, paths, cut=len(paths) < files["totalCount"])
-
-
-def from_rest(item: Json) -> Record:
-    """Read an item of the REST API, which has no files, closing issues or declared duplicates."""
-    return _record(
-        item,
-        kind="pull" if "base" in item or "pull_request" in item else "issue",
-        state="merged" if item.get("merged_at") and item["state"] != "open" else item["state"],
-        author=login(item["user"]),
-        draft=item.get("draft"),
-        url=item["html_url"],
-        base=item.get("base", {}).get("ref"),
-        head=item.get("head", {}).get("ref"),
-        **{f"{event}_at": item.get(f"{event}_at") for event in _EVENTS},
-    )
+    return with_paths(record, paths, cut=len(paths) < files["totalCount"])
 
 
 def standing(node: Json, viewer: str, archived: bool) -> Standing:
@@ -96,29 +79,6 @@ def _originals(node: Json) -> list[int]:
     return sorted(int(number) for home, _, number in places if home == node["url"].rpartition("/")[0])
 
 
-def with_files(record: Record, files: list[Json], *, cut: bool) -> Record:
-    """Add the paths and the diff from REST's list of a pull request's files."""
-    diff = fit([_section(file).encode(errors="replace") for file in files])
-    return _with_paths(replace(record, diff=diff), [file["filename"] for file in files], cut=cut)
-
-
-def _record(item: Json, **fields: object) -> Record:
-    fields |= {"number": item["number"], "title": _text(item["title"]), "body": _text(item["body"] or "")}
-    try:
-        return msgspec.convert(fields | {"source": "forge"}, Record)
-    except msgspec.ValidationError as error:
-        raise ForgeError(f"GitHub sent a record that cannot be read: {error}") from error
-
-
-def _with_paths(record: Record, paths: list[str], *, cut: bool) -> Record:
-    record = replace(record, files=tuple(map(_text, paths)))
-    if not cut:
-        return record
-    return replace(
-        record, inferred=("files",), origins={"files": Origin("forge", record.updated_at, cut=True)}
-    )
-
-
 def login(account: Json | None) -> str | None:
     """Return an account's name as REST writes it."""
     return account["login"] + ("[bot]" if account.get("__typename") == "Bot" else "") if account else None
@@ -130,19 +90,3 @@ def is_account(account: Json | None, viewer: str) -> bool:
 
 def nodes(connection: Json | None) -> Iterator[Json]:
     return filter(None, (connection or {}).get("nodes") or ())
-
-
-def _text(text: str) -> str:
-    """Replace any half of a surrogate pair, which JSON can spell and no store takes."""
-    return text.encode(errors="replace").decode()
-
-
-def _section(file: Json) -> str:
-    new = file["filename"].replace("\n", r"\n")
-    old = file.get("previous_filename", new).replace("\n", r"\n")
-    lines = ["", f"diff --git a/{old} b/{new}"]
-    if file.get("patch"):
-        lines.append("--- /dev/null" if file.get("status") == "added" else f"--- a/{old}")
-        lines.append("+++ /dev/null" if file.get("status") == "removed" else f"+++ b/{new}")
-        lines += without_context(file["patch"])
-    return "\n".join(lines)

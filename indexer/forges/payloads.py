@@ -1,0 +1,49 @@
+"""Reads the payloads of webhooks, which have one shape on GitHub and on Gitea."""
+
+from urllib.parse import parse_qs
+
+import msgspec
+
+from indexer.errors import InputError
+from indexer.forges.forge import Delivery
+from indexer.forges.remarks import SIGN
+from indexer.model import Address, Kind, Number
+
+
+class _Repository(msgspec.Struct):
+    full_name: str
+    html_url: str = ""
+
+
+class _Item(msgspec.Struct):
+    number: Number
+    pull_request: object = None  # a comment's event calls either kind an issue
+
+
+class _Comment(msgspec.Struct):
+    body: str | None = None
+
+
+class Payload(msgspec.Struct):
+    """A payload is read only for what it names. The items themselves are then asked of the forge."""
+
+    repository: _Repository
+    pull_request: _Item | None = None
+    issue: _Item | None = None
+    comment: _Comment = msgspec.field(default_factory=_Comment)
+
+    def deliveries(self, address: Address) -> list[Delivery]:
+        """Return the item that has changed, unless the change is a comment of ours."""
+        if (self.comment.body or "").startswith(SIGN):
+            return []
+        if not (item := self.pull_request or self.issue):
+            raise InputError("The delivery names no pull request or issue.")
+        kind: Kind = "pull" if self.pull_request or item.pull_request is not None else "issue"
+        return [Delivery(address, kind, item.number)]
+
+
+def json_of(body: bytes) -> bytes:
+    """Return a delivery's JSON, which may have been sent as a form."""
+    if body.startswith(b"payload="):
+        return parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
+    return body
