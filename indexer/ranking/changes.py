@@ -21,7 +21,7 @@ from indexer.stores.protocol import History
 Line = tuple[str, str]  # a path, and the text of a line in that file
 
 _RECENT = 500
-_TOKEN = re.compile(r"\w+(?:\.\d+)*|[<>=!&|+*/-]+")
+_TOKEN = re.compile(r"\w++(?:\.\d++)*+|[<>=!&|+*/-]++")  # possessive, which spares memory for each match
 _WORD = re.compile(r"\w")
 
 
@@ -125,23 +125,40 @@ class Change:
         )
 
 
-# A scan meets most candidates several times, so a history remembers the changes that it read last.
-_recent: WeakKeyDictionary[History, dict[int, Change]] = WeakKeyDictionary()
+# A scan meets most items several times, so a history remembers the stored ones that it read last, by number
+# and by whether it read the diff. Under None is its last query.
+_recent: WeakKeyDictionary[History, dict[tuple[int, bool] | None, Change]] = WeakKeyDictionary()
 
 
 def read_changes(history: History, pulls: Collection[PullRequest]) -> list[Change]:
-    """Return the change of each pull request, in order. No two may have the same number."""
-    recent = _recent.setdefault(history, {})
-    new = [pull for pull in pulls if pull.number not in recent or recent[pull.number].pull != pull]
-    written = [written_changes(pull) for pull in new]
+    """Return the change of each pull request, in order."""
+    written = [written_changes(pull) for pull in pulls]
     routine = _routine_files(history, {path for paths, _ in written for path in paths})
-    for pull, own in zip(new, written, strict=True):
-        recent[pull.number] = Change(pull, history.repo.path, *own, routine)
-    changes = [recent.pop(pull.number) for pull in pulls]
-    recent |= {change.pull.number: change for change in changes}
-    for number in list(recent)[:-_RECENT]:
-        del recent[number]
+    return [Change(pull, history.repo.path, *own, routine) for pull, own in zip(pulls, written, strict=True)]
+
+
+def stored_changes(history: History, numbers: Sequence[int], *, diffs: bool) -> dict[int, Change]:
+    """Return the changes of those of the records that exist, in order."""
+    recent = _recent.setdefault(history, {})
+    found = {number: recent.pop((number, diffs), None) for number in numbers}
+    if new := [number for number, change in found.items() if not change]:
+        pulls = history.pulls(new, diffs=diffs)
+        found.update(zip(pulls, read_changes(history, pulls.values()), strict=True))
+    changes = {number: change for number, change in found.items() if change}
+    recent |= {(number, diffs): change for number, change in changes.items()}
+    while len(recent) > _RECENT:
+        del recent[next(iter(recent))]
     return changes
+
+
+def query_change(history: History, pull: PullRequest) -> Change:
+    """Return the change of a query, which may differ from what is stored under its number."""
+    recent = _recent.setdefault(history, {})
+    for known in (recent.get((pull.number, True)), recent.get(None)):
+        if known and known.pull is pull:
+            return known
+    (change,) = (recent[None],) = read_changes(history, [pull])
+    return change
 
 
 def _routine_files(history: History, paths: Iterable[str]) -> set[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from indexer.analysis.bags import Floats, Ints
 from indexer.analysis.fields import CONTENT_FIELDS, FIELD, REPORT_FIELDS, TEXT_FIELDS
 from indexer.model import Match, PullRequest, Record, heading
-from indexer.ranking.changes import Change, read_changes
+from indexer.ranking.changes import Change, query_change
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.issues import IssueModel, issue_model
 from indexer.ranking.likeness import Likeness, measure_likeness
@@ -56,7 +56,7 @@ def gather(
     stored: bool = False,
 ) -> Evidence:
     """Retrieve the candidates below the number `before`, and any in `also`."""
-    (ours,) = read_changes(history, [pull])
+    ours = query_change(history, pull)
     query = Query(history, pull, (ours.paths, ours.files), stored=stored)
     return Evidence(query, max(CANDIDATES[history.kind], k), before, {*also, *query.citations})
 
@@ -95,7 +95,7 @@ def rank(
     query = evidence.query
     model = model or (issue_model() if query.history.kind == "issue" else shipped())
     if isinstance(model, IssueModel):
-        (ours,), judgements = read_changes(query.history, [query.written]), dict[int, Judgement]()
+        ours, judgements = query_change(query.history, query.written), dict[int, Judgement]()
         merit, scores = model.assess(evidence)
     else:
         ours, judgements, merit, scores = _assess(evidence, model, k)

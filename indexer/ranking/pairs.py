@@ -6,7 +6,7 @@ from functools import cached_property
 
 from indexer.analysis.diffs import same_patch
 from indexer.model import PullRequest
-from indexer.ranking.changes import Change, read_changes
+from indexer.ranking.changes import Change, query_change, stored_changes
 from indexer.ranking.evidence import Evidence
 
 TRUNKS = {"main", "master", "trunk"}
@@ -101,8 +101,7 @@ def is_unsubmitted(pull: PullRequest) -> bool:
 
 def read_pairs(evidence: Evidence, rows: Sequence[int]) -> tuple[Change, list[Pair]]:
     """Return the query's change, and a pair for each row whose record is still there."""
-    query, numbers = evidence.query, evidence.numbers.tolist()
-    pulls = query.history.pulls([numbers[row] for row in rows], diffs=bool(query.pull.diff)) if rows else {}
-    rows = [row for row in rows if numbers[row] in pulls]
-    ours, *others = read_changes(query.history, [query.written, *(pulls[numbers[row]] for row in rows)])
-    return ours, [Pair(row, ours, theirs, others) for row, theirs in zip(rows, others, strict=True)]
+    query, rows_of = evidence.query, {int(evidence.numbers[row]): row for row in rows}
+    ours = query_change(query.history, query.written)
+    others = list(stored_changes(query.history, list(rows_of), diffs=bool(query.pull.diff)).values())
+    return ours, [Pair(rows_of[theirs.pull.number], ours, theirs, others) for theirs in others]

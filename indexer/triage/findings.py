@@ -20,6 +20,7 @@ from indexer.analysis.bags import FINGERPRINT
 from indexer.analysis.batches import can_have_workers, in_parallel
 from indexer.errors import PrdupError
 from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
+from indexer.ranking.changes import stored_changes
 from indexer.ranking.full import Ranking, gather, matches, rank
 from indexer.ranking.verdicts import LIKELY, POSSIBLE
 from indexer.ranking.wording import citations
@@ -224,8 +225,8 @@ def _rank_all(history: History, numbers: list[int], clock: int) -> Iterable[tupl
 
 
 def _rank_page(history: History, clock: int, page: list[int]) -> Iterator[tuple[Record, Finding]]:
-    for record in history.pulls(page, diffs=True).values():
-        yield _summary(record), _finding(_rank(history, record), clock)
+    for change in stored_changes(history, page, diffs=True).values():
+        yield _summary(change.pull), _finding(_rank(history, change.pull), clock)
 
 
 def _rank_in_worker(
