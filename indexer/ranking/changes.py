@@ -1,14 +1,18 @@
 """Reduces a pull request to its own change: without routine files, or commits that another carries."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, filterfalse, repeat
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from msgspec import structs
 
 from indexer.analysis.analyzer import analyze, tokenize
+from indexer.analysis.bags import Ints
 from indexer.analysis.diffs import FileChange
 from indexer.analysis.fields import words
 from indexer.analysis.parts import sentences, written_changes
@@ -23,6 +27,16 @@ Line = tuple[str, str]  # a path, and the text of a line in that file
 _RECENT = 500
 _TOKEN = re.compile(r"\w++(?:\.\d++)*+|[<>=!&|+*/-]++")  # possessive, which spares memory for each match
 _WORD = re.compile(r"\w")
+
+
+class Hashed(NamedTuple):
+    """These are sets as ascending hashes. A scan that held as many small objects would be slow."""
+
+    added: Ints
+    removed: Ints
+    gained: Ints  # the tokens that the core gains and loses, however the lines around them differ
+    lost: Ints
+    hunks: Ints
 
 
 @dataclass(frozen=True)
@@ -67,32 +81,33 @@ class Change:
 
     @cached_property
     def added(self) -> set[Line]:
-        return {(file.path, line) for file in self.core for line in file.added if _WORD.search(line)}
+        return _worded((file.path, file.added) for file in self.core)
 
     @cached_property
     def removed(self) -> set[Line]:
-        return {(file.path, line) for file in self.core for line in file.removed if _WORD.search(line)}
+        return _worded((file.path, file.removed) for file in self.core)
 
     @cached_property
-    def patch(self) -> set[tuple[str, str, str]]:
+    def patch(self) -> Ints:
         """This is every changed line, tests included, with its path and sign but not its number."""
-        return {
-            (file.path, sign, line)
+        signed = (
+            zip(repeat(file.path), repeat(sign), lines)
             for file in self.files
             for sign, lines in (("+", file.added), ("-", file.removed))
-            for line in lines
-        }
+        )
+        return _hashes(chain.from_iterable(signed))
 
     @cached_property
-    def net_tokens(self) -> tuple[set[str], set[str]]:
-        """These are the tokens that its core gains and loses, however the lines around them differ."""
-        new = set(_TOKEN.findall(" ".join([line for _, line in self.added - self.removed])))
-        old = set(_TOKEN.findall(" ".join([line for _, line in self.removed - self.added])))
-        return new - old, old - new
+    def hashed(self) -> Hashed:
+        added = _worded((file.path, file.added) for file in self.core)
+        removed = _worded((file.path, file.removed) for file in self.core)
+        new = set(_TOKEN.findall(" ".join([line for _, line in added - removed])))
+        old = set(_TOKEN.findall(" ".join([line for _, line in removed - added])))
+        hunks = ((file.path, line) for file in self.core for line, _ in file.hunks)
+        return Hashed(*map(_hashes, (added, removed, new - old, old - new, hunks)))
 
-    @cached_property
-    def hunks(self) -> set[tuple[str, int]]:
-        return {(file.path, line) for file in self.core for line, _ in file.hunks}
+    def has_patch_of(self, other: "Change") -> bool:
+        return len(self.patch) > 0 and np.array_equal(self.patch, other.patch)
 
     def undoes(self, other: "Change") -> bool:
         """Return whether it says that it reverts the other, or its diff is the other's backwards."""
@@ -101,17 +116,13 @@ class Change:
             or self.citations.numbers.get(other.pull.number) == "reverts"
         ):
             return True
-        return self.added != self.removed and (self.added, self.removed) == (other.removed, other.added)
+        ours, theirs, same = self.hashed, other.hashed, np.array_equal
+        return same(ours.added, theirs.removed) and same(ours.removed, theirs.added) and not same(*ours[:2])
 
     def without(self, other: "Change") -> "Change":
         """Take out what came with the commits that both carry: the lines and the text that both have."""
-        files = [
-            file._replace(
-                added=[line for line in file.added if (file.path, "+", line) not in other.patch],
-                removed=[line for line in file.removed if (file.path, "-", line) not in other.patch],
-            )
-            for file in self.files
-        ]
+        theirs = {file.path: file for file in other.files}
+        files = [_without(file, theirs[file.path]) if file.path in theirs else file for file in self.files]
         spent = {file.path for file in files if not (file.added or file.removed)}
         text = sentences(f"{self.pull.title}\n{self.pull.body or ''}")
         title, *body = [
@@ -123,6 +134,21 @@ class Change:
             paths=[path for path in self.paths if path not in spent],
             files=[file for file in files if file.path not in spent],
         )
+
+
+def _worded(files: Iterable[tuple[str, list[str]]]) -> set[Line]:
+    return {(path, line) for path, lines in files for line in filter(_WORD.search, lines)}
+
+
+def _hashes(items: Iterable[Hashable]) -> Ints:
+    return np.sort(np.fromiter(set(map(hash, items)), np.int64))
+
+
+def _without(ours: FileChange, theirs: FileChange) -> FileChange:
+    return ours._replace(
+        added=list(filterfalse(set(theirs.added).__contains__, ours.added)),
+        removed=list(filterfalse(set(theirs.removed).__contains__, ours.removed)),
+    )
 
 
 # A scan meets most items several times, so a history remembers the stored ones that it read last, by number

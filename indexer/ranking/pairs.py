@@ -66,7 +66,7 @@ class Pair:
 
     @cached_property
     def same_patch(self) -> bool:
-        return bool(self.ours.patch) and self.ours.patch == self.theirs.patch
+        return self.ours.has_patch_of(self.theirs)
 
     @cached_property
     def identical(self) -> bool:

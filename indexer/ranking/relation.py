@@ -1,6 +1,6 @@
 """Measures what the trees read: how alike two pull requests are, and how they stand to each other."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from math import log, log1p
 
 import numpy as np
@@ -196,39 +196,45 @@ def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> Featu
 def _files(first: Change, second: Change) -> Features:
     known = first.paths and second.paths
     without_source = sum(not any(map(is_source, change.paths)) for change in (first, second))
-    return _overlap("core files", first.core_paths, second.core_paths) | {
-        "core files: first": len(first.core_paths) if known else UNKNOWN,
-        "core files: second": len(second.core_paths) if known else UNKNOWN,
+    a, b = first.core_paths, second.core_paths
+    return _overlap("core files", len(a & b), len(a), len(b)) | {
+        "core files: first": len(a) if known else UNKNOWN,
+        "core files: second": len(b) if known else UNKNOWN,
         "sides without source": without_source if known else UNKNOWN,
     }
 
 
 def _lines(first: Change, second: Change) -> Features:
-    (first_gains, first_loses), (second_gains, second_loses) = first.net_tokens, second.net_tokens
-    sizes = [log1p(len(change.added) + len(change.removed)) for change in (first, second)]
-    return {
-        "size: first": sizes[0],
-        "size: second": sizes[1],
-        "size: ratio": sizes[1] - sizes[0],
-        **_overlap("patch", first.patch, second.patch),
-        **_overlap("core added", first.added, second.added),
-        **_overlap("core removed", first.removed, second.removed),
-        **_overlap("second removes what the first added", first.added, second.removed),
-        **_overlap("second adds what the first removed", first.removed, second.added),
-        **_overlap("tokens gained", first_gains, second_gains),
-        **_overlap("tokens lost", first_loses, second_loses),
-        **_overlap("second loses what the first gained", first_gains, second_loses),
-        **_overlap("hunks", first.hunks, second.hunks),
+    a, b = first.hashed, second.hashed
+    sets = {
+        "patch": (first.patch, second.patch),
+        "core added": (a.added, b.added),
+        "core removed": (a.removed, b.removed),
+        "second removes what the first added": (a.added, b.removed),
+        "second adds what the first removed": (a.removed, b.added),
+        "tokens gained": (a.gained, b.gained),
+        "tokens lost": (a.lost, b.lost),
+        "second loses what the first gained": (a.gained, b.lost),
+        "hunks": (a.hunks, b.hunks),
     }
+    # One sort intersects them all: each hash ends in four bits that say which two sets it is of.
+    hashes = [one for both in sets.values() for one in both]
+    tagged = np.concatenate(hashes) << 4 | (np.arange(len(hashes)) // 2).repeat([*map(len, hashes)])
+    tagged.sort()
+    shared = np.bincount(tagged[1:][tagged[1:] == tagged[:-1]] & 15, minlength=len(sets)).tolist()
+    sizes = [log1p(len(side.added) + len(side.removed)) for side in (a, b)]
+    features = {"size: first": sizes[0], "size: second": sizes[1], "size: ratio": sizes[1] - sizes[0]}
+    for (name, (ours, theirs)), count in zip(sets.items(), shared, strict=True):
+        features |= _overlap(name, count, len(ours), len(theirs))
+    return features
 
 
-def _overlap(name: str, first: Set[object], second: Set[object]) -> Features:
+def _overlap(name: str, shared: int, first: int, second: int) -> Features:
     """These are containment both ways, and the shared part of the union."""
-    shared = len(first & second)
     return {
-        f"{name}: of the first": shared / len(first) if first and second else UNKNOWN,
-        f"{name}: of the second": shared / len(second) if first and second else UNKNOWN,
-        f"{name}: of either": shared / (len(first) + len(second) - shared) if first and second else UNKNOWN,
+        f"{name}: of the first": shared / first if first and second else UNKNOWN,
+        f"{name}: of the second": shared / second if first and second else UNKNOWN,
+        f"{name}: of either": shared / (first + second - shared) if first and second else UNKNOWN,
     }
 
 

@@ -124,5 +124,5 @@ def _sides(
 
 
 def _are_identical(ours: Change, theirs: Change) -> bool:
-    same_lines = bool(ours.patch) and ours.patch == theirs.patch and {*ours.paths} == {*theirs.paths}
+    same_lines = ours.has_patch_of(theirs) and {*ours.paths} == {*theirs.paths}
     return same_lines and same_patch(ours.pull.diff or "", theirs.pull.diff or "")
