@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from indexer import Issue, PullRequest
-from indexer.analysis.diffs import file_changes
+from indexer.analysis.diffs import file_changes, split_files
 from indexer.analysis.reports import report_parts, without_environment
 
 _TEXT = 420
@@ -94,7 +94,7 @@ def _edits(pull: PullRequest) -> dict[Edit, int]:
     """Each changed line that holds a word, with the first line number of its file's hunks."""
     return {
         (change.path, sign + line): change.hunks[0][0]
-        for change in file_changes(pull.diff or "")
+        for change in file_changes(split_files(pull.diff or ""))
         for sign, lines in (("-", change.removed), ("+", change.added))
         for line in lines
         if re.search(r"\w", line) and change.hunks

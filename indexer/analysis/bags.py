@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from indexer.analysis.analyzer import token_terms, tokenize
+from indexer.analysis.analyzer import tokenize
 from indexer.analysis.definition import ANALYZER
 from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field
-from indexer.analysis.parts import IDENTIFIER, Parts, all_parts
-from indexer.analysis.stems import save_stems
+from indexer.analysis.parts import Parts, all_parts
 from indexer.model import PullRequest
 
 Ints = NDArray[np.integer[Any]]
@@ -80,11 +79,12 @@ def offsets_of(lengths: Ints) -> Ints:
 
 
 def term_key(field: int, term: str) -> int:
-    return field << HASH_BITS | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
+    return term_keys(field, [term])[0]
 
 
 def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
-    return array("q", [term_key(field, term) for term in terms])
+    tag = field << HASH_BITS
+    return array("q", [xxh3_64_intdigest(term.encode()) >> _SPARE_BITS | tag for term in terms])
 
 
 def field_of(keys: Ints) -> Ints:
@@ -97,11 +97,9 @@ def term_range(keys: Ints, field: int) -> slice:
 
 
 def count_terms(pulls: Sequence[PullRequest]) -> Bags:
-    """Return a bag for each pull request, and save its stems so that a query about it needs no stemmer."""
+    """Return a bag for each pull request."""
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)
-    bags = join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
-    save_stems()
-    return bags
+    return join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
 
 
 def count_parts(parts: Parts, *, text_only: bool = False, more: bytes = b"") -> tuple[Ints, Ints]:
@@ -162,7 +160,7 @@ class _PartReader(dict[str, bytes]):
             self.clear()
         packed = b"".join(map(self.__getitem__, pieces)) if self._reads else b""
         for field in self._verbatim:
-            packed += term_keys(field, pieces).tobytes()
+            packed += term_keys(field, pieces)
         return packed
 
     def __missing__(self, piece: str) -> bytes:
@@ -174,11 +172,10 @@ class _PartReader(dict[str, bytes]):
         return self._read(piece)
 
     def _read(self, piece: str) -> bytes:
-        if "://" in piece:  # no field splits a URL, but the reasons of a match do, and need the stems saved
-            for name in IDENTIFIER.findall(piece):
-                token_terms(name)
-        keys = [term_key(field, term) for field, read in self._reads for term in read(piece)]
-        self[piece] = packed = array("q", keys).tobytes()
+        packed = b""
+        for field, read in self._reads:
+            packed += term_keys(field, read(piece))
+        self[piece] = packed
         return packed
 
 

@@ -51,9 +51,8 @@ class FileChange(NamedTuple):
     removed: list[str]
 
 
-def file_changes(diff: str, generated: Collection[str] = ()) -> list[FileChange]:
-    """Return the changes to hand-written files, or to generated ones when there is nothing else."""
-    sections = split_files(diff)
+def file_changes(sections: list[tuple[str, str]], generated: Collection[str] = ()) -> list[FileChange]:
+    """Return the changes to the hand-written files of `split_files`, or to generated ones if that is all."""
     by_hand = [
         (path, text)
         for path, text in sections
@@ -65,8 +64,8 @@ def file_changes(diff: str, generated: Collection[str] = ()) -> list[FileChange]
         FileChange(
             path,
             [(int(line), function.strip()) for line, function in _HUNK.findall(text)[:most]],
-            list(map(str.rstrip, _ADDED.findall(text)[:most])),
-            list(map(str.rstrip, _REMOVED.findall(text)[:most])),
+            list(map(str.rstrip, _ADDED.split(text, most)[1::2])),
+            list(map(str.rstrip, _REMOVED.split(text, most)[1::2])),
         )
         for path, text in sections
     ]
@@ -91,11 +90,6 @@ def diff_fault(diff: str) -> str | None:
 def has_hunks(diff: str) -> bool:
     """Say whether a text is meant as a diff, even if it cannot be read as one."""
     return bool(_ANY_HUNK.search(diff))
-
-
-def changed_paths(diff: str) -> list[str]:
-    """Return the path of each file that has hunks."""
-    return [path for path, _ in split_files(diff)]
 
 
 def split_files(diff: str) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from indexer.analysis.reports import error_terms
 REVISION = 5
 
 _WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
-_OPAQUE = re.compile(r"https?://|[0-9a-f]{7,}$|#")
+_UNSPLIT = re.compile(r"[A-Z]?[a-z]{1,99}+$|https?://|[0-9a-f]{7,}$|#")
 
 
 class Field(NamedTuple):
@@ -26,13 +26,12 @@ class Field(NamedTuple):
 def words(token: str) -> tuple[str, ...]:
     """Return the terms of a token, of the identifiers in it, and of the words in those."""
     terms = token_terms(token)
-    if not _OPAQUE.match(token):
-        names = IDENTIFIER.findall(token)
-        if names != [token]:
-            return sum(map(words, names), terms)
-        if len(pieces := _WORD_PART.findall(token)) > 1:
-            return sum(map(token_terms, pieces), terms)
-    return terms
+    if _UNSPLIT.match(token):
+        return terms
+    if (names := IDENTIFIER.findall(token)) != [token]:
+        return sum(map(words, names), terms)
+    pieces = _WORD_PART.findall(token)
+    return sum(map(token_terms, pieces), terms) if len(pieces) > 1 else terms
 
 
 def _stressed_words(token: str) -> tuple[str, ...]:
@@ -55,12 +54,13 @@ def _stressed_grams(token: str) -> list[str]:
 
 # The analyzer cuts the pieces of these parts into tokens before a field sees them.
 TOKENIZED = frozenset({"title", "body", "opening", "prose", "summary"})
+_CHANGED_WORDS = {"source_words": words, "other_words": words}
 
 # Only a query has the parts "opening" and "prose": see `ranking.query`.
 FIELDS = (
     Field("title", {"title": token_terms}, damped=False),
     Field("description", {"body": token_terms}, damped=False),
-    Field("words", {"title": _stressed_words, "body": words, "paths": _path_words, "changed_words": words}),
+    Field("words", {"title": _stressed_words, "body": words, "paths": _path_words} | _CHANGED_WORDS),
     Field("spelling", {"title": _stressed_grams, "opening": _grams}),
     Field("references", {"references": None}),
     Field("files", {"paths": None, "source_paths": None}),

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
-from indexer.analysis.diffs import MAX_FILES, FileChange, changed_paths, file_changes
+from indexer.analysis.diffs import MAX_FILES, FileChange, file_changes, split_files
 from indexer.analysis.paths import is_generated, is_source
 from indexer.analysis.reports import report_parts
 from indexer.model import PullRequest, Record
@@ -16,6 +17,7 @@ Written = tuple[Sequence[str], list[FileChange]]
 IDENTIFIER = re.compile(r"\w{1,100}")
 _TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-\d{2,9}\b")  # in another tracker, such as SHOP-412
 _DIGITS = str.maketrans("", "", "0123456789")
+_ONLY_IDENTIFIERS = "".join(char if IDENTIFIER.match(char) else " " for char in map(chr, range(128)))
 _MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
 
@@ -54,13 +56,15 @@ def periods(number: int) -> tuple[str, ...]:
 
 def written_changes(pull: PullRequest) -> Written:
     """Return the paths and the changes that a person wrote, or generated ones if there are no others."""
-    generated = set(pull.generated_files or ())
-    changes = file_changes(pull.diff, generated) if pull.diff else []
+    if not (pull.diff or pull.files):
+        return (), []
+    sections, generated = split_files(pull.diff or ""), set(pull.generated_files or ())
+    changes = file_changes(sections, generated)
     by_hand = [change for change in changes if not _only_renumbered(change)]
     changes = by_hand if any(is_source(change.path) for change in by_hand) else changes
-    paths = pull.files or changed_paths(pull.diff or "")
+    paths = pull.files or [path for path, _ in sections]
     if changes and len(paths) > len(changes):  # the diff shows more about a file than its path does
-        generated |= set(changed_paths(pull.diff or "")[:MAX_FILES]) - {change.path for change in changes}
+        generated |= {path for path, _ in sections[:MAX_FILES]} - {change.path for change in changes}
     written = [path for path in paths if not (path in generated or is_generated(path))]
     return (written or paths)[:MAX_FILES], changes
 
@@ -93,17 +97,25 @@ def place_path(place: str) -> str:
 
 
 def _line_parts(changes: list[FileChange], source: list[FileChange]) -> Parts:
-    added = [line for change in changes for line in change.added if line]
-    removed = [line for change in changes for line in change.removed if line]
-    new, old = IDENTIFIER.findall(" ".join(added)), IDENTIFIER.findall(" ".join(removed))
-    in_source = (" ".join(change.added + change.removed) for change in source)
+    others = [change for change in changes if change not in source]
+    new = [_identifiers(change.added for change in some) for some in (source, others)]
+    old = [_identifiers(change.removed for change in some) for some in (source, others)]
+    gained, lost = Counter(chain(*new)), Counter(chain(*old))
     return {
-        "added": added,
-        "removed": removed,
-        "changed_words": new + old,
-        "net_words": list({word for word, _ in Counter(new).items() ^ Counter(old).items()}),
-        "source_words": new + old if source == changes else IDENTIFIER.findall(" ".join(in_source)),
+        "added": [line for change in changes for line in change.added if line],
+        "removed": [line for change in changes for line in change.removed if line],
+        "source_words": new[0] + old[0],
+        "other_words": new[1] + old[1],
+        "net_words": [word for word in {**gained, **lost} if gained.get(word) != lost.get(word)],
     }
+
+
+def _identifiers(files: Iterable[list[str]]) -> list[str]:
+    """Return what IDENTIFIER finds in the lines of some files. Splitting ASCII takes half the time."""
+    text = " ".join(map(" ".join, files))
+    if text.isascii() and max(map(len, names := text.translate(_ONLY_IDENTIFIERS).split()), default=0) <= 100:
+        return names
+    return IDENTIFIER.findall(text)
 
 
 def _place_parts(source: list[FileChange]) -> Parts:

@@ -84,7 +84,5 @@ def main() -> None:
     try:
         prdup(prog_name="prdup")
     finally:
-        if stems := sys.modules.get("indexer.analysis.stems"):  # so that the next query needs nltk less
-            stems.save_stems()
         with suppress(OSError):  # it has been reported, and Python would report it again
             sys.stdout.close()

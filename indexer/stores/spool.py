@@ -9,7 +9,7 @@ import msgspec
 from indexer.errors import StoreError
 from indexer.model import Record
 
-_decode = msgspec.msgpack.Decoder(Record).decode
+_decode = msgspec.msgpack.Decoder(list[Record]).decode
 
 
 class Spool:
@@ -18,19 +18,18 @@ class Spool:
     def __init__(self, unread: Iterable[Record] = ()) -> None:
         self.size, self._unread = 0, batches(unread)
         self._file = sqlite3.connect("")  # a temporary file, which even a kill does not leave behind
-        self._file.executescript("PRAGMA page_size = 16384; CREATE TABLE records (record BLOB)")
+        self._file.executescript("PRAGMA page_size = 65536; CREATE TABLE batches (records BLOB)")
 
     def __iter__(self) -> Iterator[Record]:
-        yield from (_decode(record) for (record,) in self._file.execute("SELECT record FROM records"))
+        for (records,) in self._file.execute("SELECT records FROM batches"):
+            yield from _decode(records)
         for batch in self._unread:
             self.add(batch)
             yield from batch
 
     def add(self, records: Sequence[Record]) -> None:
         try:
-            self._file.executemany(
-                "INSERT INTO records VALUES (?)", zip(map(msgspec.msgpack.encode, records))
-            )
+            self._file.execute("INSERT INTO batches VALUES (?)", [msgspec.msgpack.encode(records)])
         except sqlite3.Error as error:
             raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
         self.size += len(records)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexer import PullRequest
-from indexer.analysis.diffs import MAX_LINES, FileChange, changed_paths, file_changes, same_patch
+from indexer.analysis.diffs import MAX_LINES, FileChange, file_changes, same_patch, split_files
 from indexer.analysis.parts import all_parts, references
 from indexer.analysis.paths import is_source
 from indexer.ranking.wording import citations
@@ -35,21 +35,21 @@ diff --git a/old name.txt b/old name.txt
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_a_diff_gives_its_hand_written_changes(line_end):
     diff = DIFF.replace("\n", line_end)
-    assert changed_paths(diff) == ["lib/total.rb", "yarn.lock", "old name.txt"]
-    assert file_changes(diff) == [
+    assert list(dict(split_files(diff))) == ["lib/total.rb", "yarn.lock", "old name.txt"]
+    assert file_changes(split_files(diff)) == [
         FileChange("lib/total.rb", [(12, "def total")], ["sum.round"], ["sum.floor"]),
         FileChange("old name.txt", [(1, "")], [], ["gone"]),
     ]
 
 
 def test_a_lock_file_counts_when_it_is_the_whole_change():
-    [change] = file_changes("--- a/yarn.lock\n+++ b/yarn.lock\n@@ -1 +1 @@\n+left-pad 2\n")
+    [change] = file_changes(split_files("--- a/yarn.lock\n+++ b/yarn.lock\n@@ -1 +1 @@\n+left-pad 2\n"))
     assert change.added == ["left-pad 2"]
 
 
 def test_one_huge_file_leaves_room_for_the_others():
     huge = "--- a/data.txt\n+++ b/data.txt\n@@ -1 +1 @@\n" + "+row\n" * 100_000
-    added = [line for change in file_changes(huge + DIFF) for line in change.added]
+    added = [line for change in file_changes(split_files(huge + DIFF)) for line in change.added]
     assert len(added) <= MAX_LINES
     assert "sum.round" in added
 

@@ -10,7 +10,6 @@ from indexer.analysis.diffs import (
     MAX_KEPT_BYTES,
     MAX_KEPT_FILE_BYTES,
     Hunk,
-    changed_paths,
     fit,
     hunks,
     split_files,
@@ -66,7 +65,7 @@ def test_odd_names_and_contents_survive(shop):
     shop.pull(2, ("After", {"a": "1\n"}))
     pulls = read(shop)
     assert set(pulls[1].files) == {*names, "caf\ufffd", "logo.png", "fake.patch"}
-    assert {"购物车.rb", "a b.txt"} < set(changed_paths(pulls[1].diff))
+    assert {"购物车.rb", "a b.txt"} < set(dict(split_files(pulls[1].diff)))
     assert "+caf\ufffd\r\n" in pulls[1].diff and "+index 1..2\n" in pulls[1].diff
     assert "PNG" not in pulls[1].diff
     assert pulls[2].files == ("a",)
@@ -110,7 +109,7 @@ def test_a_sweeping_change_is_capped(shop):
     tree = shop.git("mktree", input="".join(f"100644 blob {blob}\tf{n:04}\n" for n in range(3100)).encode())
     shop.git("update-ref", "refs/pull/1/head", shop.git("commit-tree", "-p", "main", "-m", "Sweep", tree))
     pull = read(shop)[1]
-    assert (len(pull.files), len(changed_paths(pull.diff))) == (MAX_LISTED_FILES, 256)
+    assert (len(pull.files), len(split_files(pull.diff))) == (MAX_LISTED_FILES, 256)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 200)), max_size=40))
@@ -136,7 +135,12 @@ def test_a_missing_blob_costs_only_its_own_diff_and_is_not_fetched(shop, tmp_pat
     before = partial.fingerprint()
     pulls = read(partial)
     assert [pull.files for pull in pulls.values()] == [("a",), ("big.sql", "small.rb"), ("big.sql",), ("b",)]
-    assert [changed_paths(pull.diff or "") for pull in pulls.values()] == [["a"], ["small.rb"], [], ["b"]]
+    assert [list(dict(split_files(pull.diff or ""))) for pull in pulls.values()] == [
+        ["a"],
+        ["small.rb"],
+        [],
+        ["b"],
+    ]
     assert (pulls[3].title, pulls[3].diff, pulls[3].commit) == ("Only big", None, None)
     assert partial.fingerprint() == before
 
