@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from indexer.analysis.diffs import FILE_START, changed_paths, fit, without_context
+from indexer.analysis.diffs import FILE_START, fit, split_files, without_context
 from indexer.forges.forge import LONG_AGO, Listing, Page
 from indexer.forges.http import passing_over
 from indexer.forges.rest import Json, Reader, from_rest, with_paths
@@ -71,7 +71,7 @@ class GiteaLister(Reader):
         start = FILE_START.decode()
         files = [start + text for text in f"\n{raw.decode(errors='replace')}".split(start)[1:]]
         sections = ["\n".join([text.partition("\n@@ ")[0], *without_context(text)]) for text in files]
-        paths = changed_paths("".join(sections))  # which leaves out a picture or a mere rename
+        paths = [path for path, _ in split_files("".join(sections))]  # not a picture, nor a mere rename
         pull = replace(pull, diff=fit([section.encode() for section in sections]))
         return with_paths(pull, paths, cut=len(paths) < len(files) or len(raw) >= _MAX_DIFF)
 
