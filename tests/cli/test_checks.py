@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from indexer import PullRequest, index_clone, read_pulls
 from indexer.bot.markdown import comment_text
-from indexer.cli import prdup as command
+from indexer.cli.commands import prdup as command
 from tests.conftest import SHOP
 from tests.support.github_standin import Response
 from tests.support.quick_sync import fill, run

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from indexer import PullRequest
-from indexer.cli import prdup as group
+from indexer.cli.commands import prdup as group
 from indexer.sources.files import read_pulls
 from tests.conftest import ROOT, SHOP
 

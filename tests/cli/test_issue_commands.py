@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from indexer import InputError, Issue, NotIndexedError, PullRequest, RemoteIndex, read_pulls
 from indexer.access import Tokens
-from indexer.cli import prdup as command
+from indexer.cli.commands import prdup as command
 from indexer.sync import sync
 from tests.conftest import SHOP
 from tests.support.issues import ISSUES, MAIL_FIX, issue

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from indexer import InputError, Issue, PullRequest, RemoteIndex
-from indexer.cli import prdup as command
+from indexer.cli.commands import prdup as command
 from tests.support.service_harness import REPO, stock
 
 API = f"/api/repos/{REPO}"

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 from click.testing import CliRunner
 
-from indexer import Watcher, cli
+from indexer import Watcher
 from indexer.bot import action
+from indexer.cli.commands import prdup
 from tests.support.service_harness import REPO
 
 HOME = {"id": 1, "default_branch": "main"}
@@ -38,7 +39,7 @@ class Runner:
         self.github.requests.clear()
         words = ["action", "--store", str(store), *options]
         variables = job_variables(temp, name, event or {}) | {"INPUT_POST": str(post).lower()} | variables
-        done = CliRunner().invoke(cli.prdup, words, env=variables, catch_exceptions=False)
+        done = CliRunner().invoke(prdup, words, env=variables, catch_exceptions=False)
         assert done.exit_code == code, done.output
         [key] = re.fullmatch(r"cache-key=([\w:.+-]*)\n", (temp / "output").read_text()).groups()
         if key and key not in self.cache:

@@ -6,7 +6,7 @@ from itertools import count as counter
 import pytest
 from click.testing import CliRunner
 
-from indexer import cli
+from indexer.cli.commands import prdup
 from indexer.sync import Watcher, sync
 from tests.support.github_standin import primary_limit
 
@@ -36,7 +36,7 @@ def run(index, repo=REPO, watcher=None, **options):
 
 def command(*words):
     """Run a command in this process. It must succeed."""
-    done = CliRunner().invoke(cli.prdup, list(map(str, words)), catch_exceptions=False)
+    done = CliRunner().invoke(prdup, list(map(str, words)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done
 

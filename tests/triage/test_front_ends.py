@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from indexer import Choice, ConflictError, InputError, RemoteIndex
 from indexer.access import Tokens
-from indexer.cli import prdup
+from indexer.cli.commands import prdup
 from tests.support.made_pulls import REPO, START, made, members
 
 

@@ -65,7 +65,7 @@ def read_branch(
     )
     if not all(starts):
         raise InputError(f"{name or head or 'HEAD'} shares no history with a base branch. {advice}")
-    start = ask(directory, "rev-list", "-1", "--topo-order", *starts)
+    start = ask(directory, "merge-base", "--independent", *starts).split()[0]
     commits = _own_commits(directory, [tip], bases)
     with TemporaryDirectory() as scratch:
         source = directory if head else Path(scratch)
