@@ -28,6 +28,7 @@ from indexer.model import (
 )
 from indexer.ranking.fixes import ALIKE, find_issues, find_pulls
 from indexer.ranking.full import find_full
+from indexer.ranking.pool import pooled
 from indexer.ranking.text import find_by_text
 from indexer.ranking.wording import without_numbers
 from indexer.stores.protocol import History
@@ -60,14 +61,15 @@ class Question(NamedTuple):
         if not (own or others):
             raise no_issues(self.home.repo)
         before = record.number if self.earlier and record.number else _ALL
-        matches = self._find(own, record, before) if own else []
-        if others:
-            unnumbered = without_numbers(record) if self.method == "full" else record
-            for other in others:
-                visitor = structs.replace(unnumbered, number=0, url=None, home=other.repo.path)
-                matches += self._find(other, visitor, _ALL)
-            matches.sort(key=lambda match: -match.score)
-        return matches[: self.k]
+        if own and not others:
+            return self._find(own, record, before)
+        views = pooled([own, *others], record.number, before) if own else pooled(others)
+        matches = self._find(views[0], record, before) if own else []
+        unnumbered = without_numbers(record) if self.method == "full" else record
+        for other in views[bool(own) :]:
+            visitor = structs.replace(unnumbered, number=0, url=None, home=other.repo.path)
+            matches += self._find(other, visitor, _ALL)
+        return sorted(matches, key=lambda match: -match.score)[: self.k]
 
     def answer(self, *, stored: bool) -> Answer:
         """Return the matches, and under `full` the items of the other kind that belong to the query."""
@@ -78,7 +80,8 @@ class Question(NamedTuple):
             alike = (
                 (find_full(issues, record, ALIKE, _ALL) if narrowed else matches[:ALIKE]) if issues else []
             )
-            found = find_pulls([self.home, *self.others], record, {m.number: m.score for m in alike}, self.k)
+            histories = pooled([self.home, *self.others])
+            found = find_pulls(histories, record, {m.number: m.score for m in alike}, self.k)
         elif issues:
             found = find_issues(issues, record, self.k)
         return Answer(

@@ -8,6 +8,7 @@ import numpy as np
 from indexer.analysis.bags import Bags, Floats, Ints, join, times_of
 from indexer.analysis.fields import FIELD
 from indexer.analysis.tfidf import Overlap, cosines, idf
+from indexer.model import PullRequest
 from indexer.ranking.query import Query
 
 # What both sides of a pair have. The model has weights for each.
@@ -78,6 +79,11 @@ class Evidence:
         return np.where(known & (self.cosine("base") == 0), 1.0, 0.0)
 
 
+def has_place(query: PullRequest) -> bool:
+    """Say whether a query has a place in time: a number here, or a date in another repository."""
+    return bool(query.number or (query.state and query.created_at))
+
+
 def _candidates(query: Query, limit: int, before: int, also: Collection[int]) -> tuple[Bags, Floats]:
     bags, norms = query.history.candidates(query.for_retrieval(), limit + 1, before)
     if absent := {number for number in also if number < before}.difference(bags.numbers.tolist()):
@@ -90,10 +96,13 @@ def _timing(query: Query, bags: Bags) -> tuple[Floats, Floats, Floats]:
     """How many numbers and days lie between the two, and how long the first had been closed, if it had."""
     opened, closed = bags.times.T
     own_opened, own_closed = times_of(query.pull)
-    if not query.pull.number:
+    if not has_place(query.pull):
         usual, had_ended = np.ones(len(bags)), closed < (own_opened if query.pull.created_at else np.inf)
         return usual * _USUAL_DISTANCE, usual * _USUAL_DAYS, had_ended * float(_USUAL_DAYS)
     ahead = query.pull.number - bags.numbers
+    if not query.pull.number or bags.numbers.min(initial=0) < 0:  # between repositories, only dates tell
+        by_date = np.nan_to_num((own_opened - opened) / DAY, nan=_USUAL_DAYS) * _USUAL_DISTANCE / _USUAL_DAYS
+        ahead = np.where(query.pull.number * bags.numbers > 0, ahead, by_date)
     distance = np.abs(ahead).astype(float)
     apart = np.abs(own_opened - opened) / DAY
     ended = np.where(ahead > 0, own_opened - closed, opened - own_closed) / DAY

@@ -103,7 +103,7 @@ def rank(
     listed |= evidence.cosine("spelling") > 0.3
     for number in (*keep, *evidence.query.citations):
         listed |= evidence.numbers == number
-    listed &= evidence.numbers != evidence.query.pull.number
+    listed &= (evidence.numbers != evidence.query.pull.number) & (evidence.numbers > 0)  # see `pool`
     return Ranking(
         evidence, ours, *_order(evidence, merit, scores, judgements, listed.nonzero()[0]), judgements
     )

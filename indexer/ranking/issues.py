@@ -10,7 +10,7 @@ import numpy as np
 from indexer.analysis.bags import HASH_BITS, Floats, Ints, count_parts, field_of, term_key, term_range
 from indexer.analysis.fields import FIELD
 from indexer.analysis.tfidf import idf
-from indexer.ranking.evidence import DAY, Evidence
+from indexer.ranking.evidence import DAY, Evidence, has_place
 from indexer.ranking.verdicts import POSSIBLE
 
 FILE = Path(__file__).with_name("issues.json")
@@ -160,7 +160,7 @@ def _reference(number: int) -> int:
 
 def _days(evidence: Evidence) -> tuple[Floats, Floats]:
     """Return the days between the two, and since the first ended. A draft comes after all that is known."""
-    if evidence.query.pull.number:
+    if has_place(evidence.query.pull):
         return evidence.days_apart, evidence.days_ended
     written, times = evidence.query.pull.created_at, evidence.bags.times
     now = written.timestamp() if written else np.nan_to_num(times).max(initial=0)
