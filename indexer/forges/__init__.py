@@ -123,9 +123,9 @@ def connect(
     from indexer.forges.http import Transport
 
     site = site or trusted_site(repo)
-    token = token or site.find_token(repo.path)
-    patience = patience if token else min(patience, _PATIENCE_WITH_NO_TOKEN)
-    return site.open(Transport(site, token, wait, patience, deadline))
+    found = token or site.find_token(repo.path)
+    patience = patience if found else min(patience, _PATIENCE_WITH_NO_TOKEN)
+    return site.open(Transport(site, found, wait, patience, deadline))
 
 
 def _stated(host: str) -> "Site | None":
