@@ -5,6 +5,7 @@ import re
 import shutil
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def read_branch(
     bases = [_commit(directory, base)] if base else [*targets.values(), *filter(None, [default])]
     # While a merge is unfinished, the working tree holds the other side too.
     merging = "" if head else ask(directory, "rev-parse", "--verify", "--quiet", "MERGE_HEAD")
-    starts = [ask(directory, "merge-base", one, *bases) for one in (tip, merging) if one]
+    starts = [_forks(directory, one, bases) for one in (tip, merging) if one]
     advice = (
         "The clone is shallow. Give actions/checkout `fetch-depth: 0`, or fetch the base with --unshallow."
         if shallow
@@ -65,7 +66,7 @@ def read_branch(
     )
     if not all(starts):
         raise InputError(f"{name or head or 'HEAD'} shares no history with a base branch. {advice}")
-    start = ask(directory, "merge-base", "--independent", *starts).split()[0]
+    start = ask(directory, "merge-base", "--independent", *chain(*starts)).split()[0]
     commits = _own_commits(directory, [tip], bases)
     with TemporaryDirectory() as scratch:
         source = directory if head else Path(scratch)
@@ -97,6 +98,13 @@ def _commit(directory: Path, name: str) -> str:
     raise InputError(
         f"The clone has no commit at {name!r}. Fetch it, as `fetch-depth: 0` does in a workflow."
     )
+
+
+def _forks(directory: Path, tip: str, bases: list[str]) -> list[str]:
+    """Return where a tip leaves the bases, the latest first. `merge-base` would walk back to the oldest."""
+    lines = [tip, *(f"^{sha}" for sha in bases)]
+    listed = text(git(directory, "rev-list", "--stdin", "--date-order", "--boundary", lines=lines)).split()
+    return [sha[1:] for sha in listed if sha.startswith("-")] if listed else [tip]
 
 
 def _holds(directory: Path, tip: str, commit: str) -> bool:

@@ -43,8 +43,9 @@ class GeneratedFiles:
 
     def _headed(self, paths: Sequence[str]) -> set[str]:
         blobs = {path: self._blobs[path] for path in paths if path in self._blobs}
-        unread = list(set(blobs.values()).difference(self._has_header))
-        self._has_header |= dict.fromkeys(unread, False)
+        new = set(blobs.values()).difference(self._has_header)
+        self._has_header |= dict.fromkeys(new, False)
+        unread = list(present(self._directory, new)) if new else []  # a missing one would stop `git grep`
         for start in range(0, len(unread), _BLOBS_PER_GREP):
             found = ask(self._directory, *_GREP, *unread[start : start + _BLOBS_PER_GREP], "--")
             for blob, number, line in _MATCH.findall(found):
@@ -53,7 +54,5 @@ class GeneratedFiles:
 
     @cached_property
     def _blobs(self) -> dict[str, str]:
-        """Return each path's blob, if the clone has it. A missing one would stop `git grep`."""
-        held = present(self._directory, [f"{self._commit}^{{tree}}"])
         entries = _ENTRY.findall(ask(self._directory, "ls-tree", "-r", "-z", self._commit))
-        return {path: blob for blob, path in entries if blob in held}
+        return {path: blob for blob, path in entries}

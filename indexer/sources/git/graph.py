@@ -189,9 +189,9 @@ class Graph:
 
 
 def read_tips(directory: Path, *, pulls: bool = True) -> Tips:
-    """Sort the refs of a clone into pull requests, branches and tags."""
-    wanted = ["refs/heads", "refs/remotes", "refs/tags"]
-    wanted += ["refs/pull/*/head", "refs/merge-requests/*/head"] if pulls else []
+    """Sort the refs of a clone into branches, and with `pulls` into pull requests and tags too."""
+    wanted = ["refs/heads", "refs/remotes"]
+    wanted += ["refs/tags", "refs/pull/*/head", "refs/merge-requests/*/head"] if pulls else []
     listed = git(directory, "for-each-ref", "--format=%(objectname) %(refname)", *wanted).split()
     # Peels tags, and tells of refs that lead to no commit.
     commits = (f"{text(sha)}^{{commit}}" for sha in listed[::2])
