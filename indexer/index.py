@@ -16,6 +16,7 @@ from indexer import moving
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError
 from indexer.forges import connect, delete_clone
+from indexer.forges.conventions import cite, conventions, forge_of_page, sign
 from indexer.interface import CANNOT_RESOLVE, NOUNS, Api, Search
 from indexer.metadata import Grant, Metadata, Removed, SyncSettings, SyncState, mark_name
 from indexer.model import (
@@ -108,6 +109,8 @@ class Index(Api):
         changes = self._write(found, (arrived.detach(_storable(item, found)) for item in chain(first, rest)))
         if found.api_url and (changes.added or changes.updated):
             arrived.doubt(self.store, found)
+        if first and not (found.forge or found.api_url) and (forge := forge_of_page(first[0].url)):
+            found = self.catalog.update(found, forge=forge)
         notes = arrived.finish(self.store, self.catalog, found)
         return structs.replace(changes, notes=tuple(notes)) if notes else changes
 
@@ -240,7 +243,7 @@ class Index(Api):
         if mark not in (*get_args(Decision), None):
             raise InputError(f"A mark is 'duplicate', 'distinct' or None, not {mark!r}.")
         if a == b:
-            raise InputError(f"A mark needs two different numbers, and both are #{a}.")
+            raise InputError(f"A mark needs two different numbers, and both are {a}.")
         history = self.history(repo, kind or "pull")
         if b not in history.marks.get(a, {}):
             history, _ = self._locate_all(repo, (a, b), kind, diffs=False)
@@ -506,20 +509,22 @@ class Index(Api):
         pulls = self.catalog.history(repo)
         if record := look_up(pulls, number, kind, diffs=diffs):
             return pulls, record
-        name = pulls.repo.name
+        name, only = pulls.repo.name, kind if conventions(pulls.repo).numbers_apart else None
         if not pulls.repo.api_url:
             what = "it" if pulls.counterpart else "it, or any issue"
             why = f"The files or the clone that the repository came from did not hold {what}."
         elif fetch:
-            if not (why := self._fetch(pulls.repo, number)):
+            if not (why := self._fetch(pulls.repo, number, only)):
                 return self._locate(repo, number, kind, diffs=diffs)
         else:
-            why = f"`prdup find {name} {number}` fetches it, if {pulls.repo.host} has it."
-        raise NotIndexedError(f"{name}#{number} is not indexed. {why}")
+            command = f"prdup find {name} {number}" + (f" --kind {only}" if only else "")
+            why = f"`{command}` fetches it, if {pulls.repo.host} has it."
+        raise NotIndexedError(f"{name}{cite(pulls.repo, number, kind or 'pull')} is not indexed. {why}")
 
-    def _fetch(self, repo: Repository, number: int) -> str:
+    def _fetch(self, repo: Repository, number: int, only: Kind | None) -> str:
         """Store one item from the forge and return "", or else say why not."""
-        kinds = get_args(Kind) if self.syncs_issues(repo) else ("pull",)
+        has_issues = self.syncs_issues(repo)
+        kinds = [kind for kind in _kinds(only) if kind == "pull" or has_issues]
         if any(self.metadata(repo, kind).get(Removed, str(number)) for kind in kinds):
             return f"It was removed. `prdup index {repo.name} --from-start` brings it back."
         if self.store.awaits_rebuild():
@@ -529,9 +534,10 @@ class Index(Api):
                 if (batch := forge.item(repo, kind, number)).items:
                     self.add_to(self.catalog.bind(repo, forge, batch), batch.items)
                     return ""
-        if "issue" in kinds:
-            return f"{repo.host} has no pull request or issue of that number."
-        return f"{repo.host} has no such pull request. `prdup index {repo.name} --issues` adds the issues."
+        if has_issues or only == "pull":
+            return f"{repo.host} has no {' or '.join(NOUNS[kind] for kind in kinds)} of that number."
+        lack = f"{repo.host} has no such pull request. " if kinds else ""
+        return f"{lack}`prdup index {repo.name} --issues` adds the issues."
 
     def _locate_all(
         self, repo: str, numbers: Sequence[int], kind: Kind | None, *, diffs: bool
@@ -553,7 +559,7 @@ class Index(Api):
         return Planner(history, items[keep], self._user or _login(), signature=self._user)
 
     def _decider(self, history: History) -> Decider:
-        return Decider(self.store.metadata(history.collection), self._user or _login())
+        return Decider(history, self._user or _login())
 
     def _freshness(self, *histories: History) -> Freshness:
         """Describe the one that is furthest behind."""
@@ -583,6 +589,7 @@ class Index(Api):
             synced_at=sync.synced_at,
             from_git=sync.from_git,
             missing_since=sync.missing_since,
+            pull_sign=sign(repo, "pull"),
         )
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Protocol, Self, TypedDict, Unpack
 
+from indexer.forges.conventions import sign_of
 from indexer.model import (
     Answer,
     Changes,
@@ -168,7 +169,7 @@ def decision(answers: Sequence[Answer], threshold: Threshold) -> str:
     said = [
         f"{cite(match, one.repo)} ({match.state or 'state unknown'}) "
         + ("fixes it" if match in one.fixes else f"is a {match.verdict} duplicate")
-        + (f" of #{one.number}" if answers[1:] and match not in one.fixes else "")
+        + (f" of {cite(one.item)}" if one.item and answers[1:] and match not in one.fixes else "")
         for one, match in failed or doubts
     ]
     more = f", and {len(said) - 1} more" if said[1:] else ""
@@ -193,6 +194,6 @@ def link_word(match: Match) -> str | None:
     return "resembles" if match.relation == "fixes" and match.verdict != "likely" else match.relation
 
 
-def cite(item: Heading, repo: str) -> str:
-    """Write an item's number as it is cited in a repository."""
-    return f"{'' if item.repo == repo else item.repo}#{item.number}"
+def cite(item: Heading, repo: str | None = None) -> str:
+    """Write an item's number as it is cited in a repository, by default its own."""
+    return f"{'' if repo in (None, item.repo) else item.repo}{sign_of(item)}{item.number}"

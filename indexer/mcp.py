@@ -20,7 +20,7 @@ from msgspec.structs import asdict, replace
 from indexer.checking import check_branch, repo_of_clone
 from indexer.errors import InputError, PrdupError
 from indexer.index import Index
-from indexer.interface import NOUNS, Api, counted, is_close, link_word, work_on, worth_listing
+from indexer.interface import NOUNS, Api, cite, counted, is_close, link_word, work_on, worth_listing
 from indexer.model import Answer, Heading, Kind, Match, Number, PullRequest, Scan
 from indexer.triage.values import Comparison
 
@@ -51,7 +51,8 @@ class FindDuplicates(Tool):
     """Ask before you write a change or file an issue, to learn whether somebody already has.
 
     Give the `title` and `body` that you plan, and a `diff` if you have one. Or give only the `number` of an
-    existing pull request or issue. To check a report that you mean to file, set `kind` to "issue".
+    existing pull request or issue. To check a report that you mean to file, set `kind` to "issue". So too
+    for an issue's number on a forge that has both !5 and #5.
     """
 
     number: Number | None = None
@@ -255,7 +256,7 @@ def _answer(answer: Answer) -> Json:
 
 
 def _numbers(matches: list[Match], *verdicts: str) -> str:
-    return ", ".join(f"#{match.number} ({match.verdict})" for match in matches if match.verdict in verdicts)
+    return ", ".join(f"{cite(match)} ({match.verdict})" for match in matches if match.verdict in verdicts)
 
 
 def _head(found: Answer | Scan | Comparison, summary: str | None) -> Json:

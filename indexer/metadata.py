@@ -119,9 +119,10 @@ class Comment(Struct, frozen=True):
     family: ClassVar[str] = "comment"
 
     text: str | None = None
-    names: tuple[int, ...] = ()
+    names: tuple[int, ...] = ()  # those of its item's own kind
     deleted: bool = False  # by a person, so it does not come back
     claimed_until: Moment | None = None  # by the run that is writing it
+    pulls: tuple[int, ...] = ()  # those that it names as an issue's fixes
 
 
 class Cached(Struct, frozen=True):

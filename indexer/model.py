@@ -505,6 +505,17 @@ class Status(Struct, frozen=True, kw_only=True):
     from_git: int = 0
     # Since when its forge has not shown it, because it was deleted or made private.
     missing_since: datetime | None = None
+    # What stands before a pull request's number. If it is not "#", the issues are numbered apart.
+    pull_sign: str = "#"
+
+    def sign(self, kind: Kind | None) -> str:
+        return "#" if kind == "issue" else self.pull_sign
+
+    def kind_of(self, written: str) -> Kind | None:
+        """Return the kind that the sign in a reference gives, where the two kinds are numbered apart."""
+        if self.pull_sign == "#":
+            return None
+        return "pull" if self.pull_sign in written else "issue" if "#" in written else None
 
 
 class Recall(Struct, frozen=True):

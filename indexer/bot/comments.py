@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from indexer.bot.markdown import MARKER, MAX_MATCHES, comment_text
 from indexer.errors import NotIndexedError
 from indexer.forges import connect
+from indexer.forges.conventions import cite
 from indexer.forges.forge import Batch, Forge, ForgeError, OwnComment, UnavailableError
 from indexer.index import Index
 from indexer.metadata import Comment, CommentSettings
@@ -52,6 +53,9 @@ class Plan:
         """Say whether the repository has asked the service for comments."""
         return self._settings().enabled
 
+    def name(self, number: int) -> str:
+        return self.repo.name + cite(self.repo, number, self._kind)
+
     def enable(self, since: datetime) -> None:
         self._metadata.put(CommentSettings(True, since))
 
@@ -84,7 +88,7 @@ class Plan:
             forge.require_writer()
             for change in self.changes(self.since(), touched):
                 outcome = self.write(forge, change, watcher)
-                yield outcome._replace(message=f"{self.repo.name}#{change.number}: {outcome.message}")
+                yield outcome._replace(message=f"{self.name(change.number)}: {outcome.message}")
 
     def write(self, forge: Forge, change: Change, watcher: Watcher) -> Outcome:
         try:
@@ -153,7 +157,7 @@ class Plan:
         else:
             numbers = {
                 *touched,
-                *(number for number, one in written.items() if set(one.names) & set(touched)),
+                *(number for number, one in written.items() if {*one.names, *one.pulls} & {*touched}),
             }
             for number in history.pulls(list(touched)):  # its duplicate may have been delivered first
                 matches = self._index.find(self._address, number, k=_CANDIDATES, kind=self._kind)
@@ -172,7 +176,8 @@ class Plan:
         if not (cited := matches + pulls):
             return Change(number, before, None, [])
         text = comment_text(matches, pulls, settings.comment if self._kind == "pull" else "")
-        return Change(number, before, Comment(text, tuple(match.number for match in cited)), cited)
+        names, fixes = (tuple(match.number for match in found) for found in (matches, pulls))
+        return Change(number, before, Comment(text, names, pulls=fixes), cited)
 
 
 def _likely(matches: Iterable[Match]) -> list[Match]:

@@ -1,8 +1,10 @@
-"""Writes GitHub's Markdown, in which what strangers wrote stays text and pings nobody."""
+"""Writes the forges' Markdown, in which what strangers wrote stays text and pings nobody."""
 
 import re
 from collections.abc import Sequence
 
+from indexer.forges.conventions import sign_of
+from indexer.interface import cite
 from indexer.model import Heading, Item, Match
 
 MARKER = "<!-- prdup -->"
@@ -31,7 +33,7 @@ def literal(text: str) -> str:
 
 
 def link(pull: Heading | Item) -> str:
-    return f"[#{pull.number}]({pull.url}) {literal(pull.title)}"
+    return f"[{sign_of(pull)}{pull.number}]({pull.url}) {literal(pull.title)}"
 
 
 def comment_text(matches: Sequence[Match], pulls: Sequence[Match] = (), opening: str = "") -> str:
@@ -53,7 +55,7 @@ def _entry(match: Match, author: str | None = None) -> str:
     """Cite a match outside any list, because in one GitHub adds its title and state a second time."""
     facts = (match.state or "state unknown") + (f", by {_quoted(author)}" if author else "")
     reasons = ", ".join(map(_quoted, match.reasons[:_MAX_REASONS]))
-    return f"#{match.number} ({facts}): {_quoted(match.title)}" + (f"\n- {reasons}" if reasons else "")
+    return f"{cite(match)} ({facts}): {_quoted(match.title)}" + (f"\n- {reasons}" if reasons else "")
 
 
 def _quoted(text: str) -> str:

@@ -6,7 +6,7 @@ import click
 
 from indexer.cli.display import Cell, number_cell, print_json, printable, say, show_table
 from indexer.cli.options import json_option, kind_option, parse_number, repo_argument, with_index
-from indexer.interface import Api
+from indexer.interface import Api, cite
 from indexer.model import Kind
 from indexer.triage.values import Resolution
 
@@ -38,7 +38,9 @@ def resolve(
     """
     plan = index.plan(repo, keep, numbers, kind=kind, undo=undo)
     if not (plan.targets or undo):
-        raise click.ClickException(f"{repo}#{keep} has no others in its group. Name the ones to close.")
+        raise click.ClickException(
+            f"{repo}{cite(plan.keep)} has no others in its group. Name the ones to close."
+        )
     if not as_json:
         _show_plan(plan)
     planned = " ".join(map(str, plan.confirmation.seen))
@@ -49,7 +51,7 @@ def resolve(
     else:
         click.echo()
         for target in done:
-            click.echo(printable(f"#{target.number}: {target.status}: {target.note}"))
+            click.echo(printable(f"{cite(target)}: {target.status}: {target.note}"))
     counts = Counter(target.status for target in outcomes.values())
     totals = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     summary = f"{repo}: {totals or 'nothing to undo'}."
@@ -84,7 +86,7 @@ def _show_plan(plan: Resolution) -> None:
         title = Cell(target.title, notes=[*filter(None, (target.why, target.note))])
         rows.append([action, number_cell(repo, target), target.author or "", title])
         if target.comment:
-            comments.setdefault(target.comment, []).append(f"#{target.number}")
+            comments.setdefault(target.comment, []).append(cite(target))
     show_table(["Plan", "Number>", "Author", "Title"], rows)
     for text, numbers in comments.items():
         quoted = "\n".join(f"  {printable(line)}".rstrip() for line in text.splitlines())

@@ -70,7 +70,8 @@ def mark(
         raise click.UsageError("Give one of --duplicate, --distinct and --clear.")
     choice: Decision | None = "duplicate" if duplicate else "distinct" if distinct else None
     index.mark(repo, a, b, choice, kind=kind)
-    say(f"{repo}: #{a} and #{b} are {f'marked {choice}' if choice else 'not marked'}.")
+    sign = index.status(repo)[0].sign(kind)
+    say(f"{repo}: {sign}{a} and {sign}{b} are {f'marked {choice}' if choice else 'not marked'}.")
 
 
 @click.command()

@@ -126,8 +126,11 @@ def find(
         )
     else:
         repo = repo or indexer.repo_of_clone(index)
-        ask = partial(index.answer, repo, **search)
-        questions = [partial(ask, one.number, kind=kind or one.kind, fetch=not offline) for one in asked]
+        ask, signed = partial(index.answer, repo, **search), asked and "#" in "".join(targets)
+        usual = index.status(repo)[0].kind_of("#") if signed else None
+        questions = [
+            partial(ask, one.number, kind=kind or one.kind or usual, fetch=not offline) for one in asked
+        ]
         questions = questions or [partial(ask, PullRequest(title=title or "", body=body), kind=kind)]
         answers = [caught_up(index, offline, question) for question in questions]
     for answer in answers:
@@ -193,9 +196,9 @@ def _check_branch(
 
 def _show(answer: Answer, method: Method) -> None:
     repo, item = answer.repo, answer.item
-    title = f"Like {repo}#{item.number}: {item.title}" if item else f"In {repo}"
+    title = f"Like {repo}{cite(item)}: {item.title}" if item else f"In {repo}"
     if not answer.matches:
-        asked = f"#{item.number}" if item else "that"
+        asked = cite(item) if item else "that"
         say(f"Nothing is close. No {NOUNS[answer.kind]} in {repo} is like {asked}.")
     else:
         if method == "full" and not any(match.verdict for match in answer.matches):

@@ -22,6 +22,7 @@ Found = TypeVar("Found")
 # The commands, by the names of their functions, that need no more than `Api` has.
 _READERS = ("find", "scan", "show", "status", "mcp")
 _REMOTE = (*_READERS, "decide", "mark", "undo", "resolve", "settings", "index_command")
+_WRITTEN = "prdup.numbers"  # where the context keeps them as they were typed
 HERE = "."  # stands for the repository of the clone
 
 
@@ -40,6 +41,7 @@ def parse_ref(value: str) -> refs.Ref:
 
 
 def parse_number(value: str) -> int:
+    click.get_current_context().meta.setdefault(_WRITTEN, []).append(str(value))
     return parse_ref(value).number
 
 
@@ -96,13 +98,13 @@ def with_index(command: Callable[..., None]) -> Callable[..., None]:
             )
         with _open(store, server) as index:
             try:
-                command(index, **_with_repo(index, options))
+                command(index, **_with_kind(index, _with_repo(index, options)))
             except UnknownCloneError as error:
                 if command.__name__ == "index_command":
                     return command(index, **options | {"repo": error.repo})
                 if server or command.__name__ == "remove" or not _offer_to_index(error.repo, store):
                     raise
-                command(index, **_with_repo(index, options))
+                command(index, **_with_kind(index, _with_repo(index, options)))
 
     return run
 
@@ -139,6 +141,22 @@ def _with_repo(index: Api, options: dict[str, Any]) -> dict[str, Any]:
     if options.get("repo") != HERE:
         return options
     return options | {"repo": indexer.repo_of_clone(index, options.get("clone") or HERE)}
+
+
+def _with_kind(index: Api, options: dict[str, Any]) -> dict[str, Any]:
+    """Where the kinds are numbered apart, let the signs give the kind. Guess none to close or to remove."""
+    context = click.get_current_context()
+    if not ("kind" in options and (written := context.meta.get(_WRITTEN))):
+        return options
+    [status] = index.status(options["repo"])
+    kinds = {options["kind"], *map(status.kind_of, written)} - {None}
+    is_final = options.get("post") or context.command.name == "remove"
+    if len(kinds) > 1 or (not kinds and is_final and status.issues and status.pull_sign != "#"):
+        raise click.UsageError(
+            f"{status.repo} numbers its issues apart. Write each number as '{status.pull_sign}5' for a pull "
+            "request, or each as '#5' for an issue."
+        )
+    return options | {"kind": kinds.pop() if kinds else "pull" if status.pull_sign != "#" else None}
 
 
 def _offer_to_index(repo: str, store: str | None) -> bool:

@@ -24,7 +24,7 @@ from indexer.interface import Api, counted
 from indexer.model import Kind
 
 if TYPE_CHECKING:
-    from indexer.bot.comments import Change, Outcome
+    from indexer.bot.comments import Outcome, Plan
     from indexer.index import Index
 
 
@@ -222,7 +222,7 @@ def comment(
     elif post:
         say(f"{repo}: {_show_outcomes(comments.post(plan, since))} changed on {reach}.")
     else:
-        say(f"{repo}: --post would change {_show_changes(repo, list(plan.changes(since)))} on {reach}.")
+        say(f"{repo}: --post would change {_show_changes(plan, since)} on {reach}.")
 
 
 @click.command()
@@ -241,10 +241,11 @@ def action(store: Path, post: bool, issues: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _show_changes(repo: str, changes: list["Change"]) -> str:
+def _show_changes(plan: "Plan", since: datetime) -> str:
+    changes = list(plan.changes(since))
     for number, before, after, _ in changes:
         verb = "remove the comment" if not after else "update the comment" if before else "comment"
-        click.echo(f"{repo}#{number}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
+        click.echo(f"{plan.name(number)}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
     return counted(len(changes), "comment")
 
 

@@ -1,6 +1,6 @@
 """Defines `prdup scan` and `prdup show`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -18,7 +18,8 @@ from indexer.cli.options import (
     with_index,
 )
 from indexer.cli.progress import progress
-from indexer.interface import NOUNS, Api, counted, counted_open
+from indexer.forges.conventions import sign_of
+from indexer.interface import NOUNS, Api, cite, counted, counted_open
 from indexer.model import Group, GroupVerdict, Heading, Kind, Scan
 from indexer.triage.values import Comparison, Side
 
@@ -124,16 +125,17 @@ def _entries(group: Group, most: int | None = None) -> Iterator[tuple[Heading, l
             yield pull, list(group.reasons[pull.number])
     for link in group.merged:
         if link.match.number == group.keep or link in group.merged[:most]:
-            yield link.match, [f"merged, and like #{link.pull.number}"] if group.pulls[1:] else ["merged"]
+            yield link.match, [f"merged, and like {cite(link.pull)}"] if group.pulls[1:] else ["merged"]
 
 
 def _advice(group: Group) -> str:
     if group.decided:
         return "Marked as duplicates."
+    keep = f"{sign_of(group.pulls[0])}{group.keep}"
     if group.covered_by:
-        return f"Close {'them all' if group.pulls[1:] else 'it'}: #{group.keep} is {group.why}."
+        return f"Close {'them all' if group.pulls[1:] else 'it'}: {keep} is {group.why}."
     doubt = "Possible duplicates. " if group.verdict == "possible" else ""
-    return f"{doubt}Keep #{group.keep}: {group.why}."
+    return f"{doubt}Keep {keep}: {group.why}."
 
 
 def _show_queue(found: Scan, whole: bool) -> None:
@@ -156,7 +158,7 @@ def _show_queue(found: Scan, whole: bool) -> None:
         say("There is more. Give --all, or narrow it with --since, --author, --path or --verdict.")
     if found.queue:
         first = " ".join(map(str, found.queue[0].numbers[:_SHOWN_MEMBERS]))
-        say(f"To compare a group: prdup show {found.repo} {first}")
+        say(f"To compare a group: prdup show {found.repo} {first}{' --kind issue' * (found.kind == 'issue')}")
 
 
 def _markdown(found: Scan, whole: bool) -> Iterator[str]:
@@ -187,7 +189,7 @@ def _show_comparison(comparison: Comparison) -> None:
         ],
     )
     if comparison.keep:
-        click.echo(f"\nIf they are duplicates, keep #{comparison.keep}: {comparison.why}.")
+        click.echo(f"\nIf they are duplicates, keep {sign_of(sides[0])}{comparison.keep}: {comparison.why}.")
 
 
 def _facts(side: Side) -> dict[str, str]:
@@ -205,18 +207,15 @@ def _facts(side: Side) -> dict[str, str]:
 
 
 def _notes(comparison: Comparison, side: Side) -> Iterator[str]:
+    sign = sign_of(side)
     if side.identical_to:
-        yield f"identical patch: {_numbers(side.identical_to)}"
+        yield f"identical patch: {', '.join(f'{sign}{number}' for number in side.identical_to)}"
     yield from (f"only here: {text}" for text in side.only)
     for mark in comparison.marks:
         if mark.later == side.number:
-            yield f"marked {mark.decision} with #{mark.earlier}" + (f" by {mark.by}" if mark.by else "")
+            yield f"marked {mark.decision} with {sign}{mark.earlier}" + (f" by {mark.by}" if mark.by else "")
     yield side.url
 
 
 def _days(moment: datetime | None) -> str | None:
     return counted(max((datetime.now(UTC) - moment).days, 0), "day") if moment else None
-
-
-def _numbers(numbers: Sequence[int]) -> str:
-    return ", ".join(f"#{number}" for number in numbers)

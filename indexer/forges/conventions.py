@@ -1,8 +1,9 @@
 """Lists how each forge names its pages, refs and numbers. Code outside this package asks here."""
 
+import re
 from typing import NamedTuple
 
-from indexer.model import Kind, Repository
+from indexer.model import Heading, Item, Kind, Repository
 
 
 class Conventions(NamedTuple):
@@ -30,15 +31,31 @@ CONVENTIONS = {
 }
 KNOWN_HOSTS = {"github.com": "github", "gitlab.com": "gitlab", "codeberg.org": "gitea", "gitea.com": "gitea"}
 
+_MERGE_REQUEST = re.compile(r"/merge_requests/\d+$")
+
 
 def conventions(repo: Repository) -> Conventions:
     """Return those of a repository's forge. One that is not known is taken for a GitHub."""
     return CONVENTIONS.get(repo.forge or KNOWN_HOSTS.get(repo.host, ""), CONVENTIONS["github"])
 
 
+def forge_of_page(url: str | None) -> str | None:
+    """Return the kind of forge, if the address of an item's page shows it."""
+    return "gitlab" if url and ("/-/" in url or _MERGE_REQUEST.search(url)) else None
+
+
+def sign(repo: Repository, kind: Kind) -> str:
+    """Return what stands before the number of an item, as in #5 or !5."""
+    return conventions(repo).pull_sign if kind == "pull" else "#"
+
+
+def sign_of(item: Heading | Item) -> str:
+    """Return the same to a caller who has no `Repository`, such as the client of a service."""
+    return "!" if _MERGE_REQUEST.search(item.url or "") else "#"
+
+
 def cite(repo: Repository, number: int, kind: Kind) -> str:
-    """Write an item's number as its forge does, such as #5 or !5."""
-    return f"{conventions(repo).pull_sign if kind == 'pull' else '#'}{number}"
+    return f"{sign(repo, kind)}{number}"
 
 
 def link(repo: Repository, number: int, kind: Kind = "pull") -> str:

@@ -64,7 +64,7 @@ def side_by_side(
     """Render two stored items. The files that `reasons` names come first, so that no limit cuts them."""
     found = index.history(repo, kind).pulls([left, right], diffs=True)
     if len(found) < 2:
-        raise NotIndexedError(f"#{left} or #{right} has just been removed.")
+        raise NotIndexedError(f"Number {left} or {right} has just been removed.")
     a, b = found[left], found[right]
     terms, ours, theirs = _rare(index, repo, kind, _terms(a) & _terms(b)), _lines(a), _lines(b)
     paths = sorted(

@@ -116,7 +116,10 @@ def _answer(request: HttpRequest, fields: dict[str, str]) -> Answer | None:
     index, repo = request.state.index, request.state.repo
     given = {name: fields[name] for name in _FIELDS if fields[name].strip()}
     if given.keys() == {"title"} and (ref := parse_ref(fields["title"].strip())):
-        return index.answer(str(ref.repo or repo), ref.number, kind=ref.kind, fetch=True)
+        [status] = index.status(str(ref.repo or repo))
+        return index.answer(
+            status.repo, ref.number, kind=ref.kind or status.kind_of(fields["title"]), fetch=True
+        )
     for name, (noun, limit) in _FIELDS.items():
         if len(fields[name]) > limit:
             raise InputError(f"The {noun} has {len(fields[name]):,} characters. Shorten it to {limit:,}.")

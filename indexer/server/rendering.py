@@ -16,7 +16,7 @@ from litestar.response import Redirect
 
 from indexer.access import SESSION_LIFE
 from indexer.errors import InputError
-from indexer.interface import NOUNS, counted, counted_open, is_close, link_word, work_on, worth_listing
+from indexer.interface import NOUNS, cite, counted, counted_open, is_close, link_word, work_on, worth_listing
 from indexer.refs import url_path
 from indexer.server.guards import HttpRequest
 
@@ -96,5 +96,5 @@ _templates.globals["address"] = address
 _templates.filters |= {"ago": _ago, "noun": NOUNS.get, "grouped": "{:,}".format}
 _templates.filters |= {
     one.__name__: one
-    for one in (counted, counted_open, is_close, link_word, without_commands, work_on, worth_listing)
+    for one in (cite, counted, counted_open, is_close, link_word, without_commands, work_on, worth_listing)
 }

@@ -12,6 +12,7 @@ from litestar.params import FromPath, FromQuery
 from msgspec import Meta, Struct
 
 from indexer.errors import ConflictError, InputError
+from indexer.interface import cite
 from indexer.model import Group, GroupVerdict, Kind, Number, Scan
 from indexer.server.api import REPO
 from indexer.server.guards import HttpRequest
@@ -153,7 +154,8 @@ def marks(request: HttpRequest) -> Page:
     shown = made[view.start : view.start + MARKS_SHOWN]
     items = index.history(repo, view.kind).pulls([n for mark in shown for n in (mark.later, mark.earlier)])
     listing = {"marks": shown, "total": len(made), "items": items, "page_size": MARKS_SHOWN}
-    return page(request, "marks.html", status=index.status(repo)[0], view=view, **listing)
+    [status] = index.status(repo)
+    return page(request, "marks.html", status=status, view=view, sign=status.sign(view.kind), **listing)
 
 
 @get("/resolution", writes=True, resolves=True, sync_to_thread=True)
@@ -193,12 +195,12 @@ def _comparison_page(
     right = next(number for number in (view.right, *numbers) if number in numbers and number != left)
     if group:
         reasons = {
-            link.match.number: (f"like #{link.pull.number}", *link.match.reasons) for link in group.merged
+            link.match.number: (f"like {cite(link.pull)}", *link.match.reasons) for link in group.merged
         }
         reasons |= group.reasons
     else:
         found = index.find(repo, numbers[0], kind=view.kind)
-        reasons = {match.number: (f"like #{numbers[0]}", *match.reasons) for match in found}
+        reasons = {match.number: (f"like {cite(comparison.sides[0])}", *match.reasons) for match in found}
     said = " ".join(reason for number in (left, right) for reason in reasons.get(number, ()))
     pair = side_by_side(index, repo, view.kind, left, right, said)
     shown = {"comparison": comparison, "advice": advice, "reasons": reasons, "pair": pair}
@@ -210,8 +212,9 @@ def _frame(request: HttpRequest, view: View, scan: Scan) -> dict[str, Any]:
     index, own = request.state.index, _step_ids(request)
     steps: list[Step] = index.steps(scan.repo, kind=view.kind) if own and request.state.grant.write else []
     step = next((step for step in steps if step.id in own), None)
-    status, verdicts = index.status(scan.repo)[0], get_args(GroupVerdict)
-    return {"status": status, "view": view, "scan": scan, "step": step, "verdicts": verdicts}
+    [status] = index.status(scan.repo)
+    words = {"sign": status.sign(view.kind), "verdicts": get_args(GroupVerdict)}
+    return {"status": status, "view": view, "scan": scan, "step": step, **words}
 
 
 def _scan(request: HttpRequest, view: View) -> Scan:

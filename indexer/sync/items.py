@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from indexer.errors import NotIndexedError
+from indexer.forges.conventions import cite
 from indexer.forges.forge import LONG_AGO, Batch, Forge, ForgeError, UnavailableError
 from indexer.index import Index
 from indexer.interface import Watcher
@@ -118,7 +119,7 @@ class SyncedCollection:
             except UnavailableError:
                 raise
             except ForgeError as error:
-                self._watcher.message(f"{self.repo.name}#{number}: {error}")
+                self._watcher.message(f"{self.repo.name}{cite(self.repo, number, self._kind)}: {error}")
         if batches:
             self.accept(batches)
         return batches
@@ -191,7 +192,8 @@ class SyncedCollection:
     def _drop(self, numbers: list[int]) -> None:
         if gone := self._held(numbers):
             self._index.store.remove(self.repo.collection(self._kind), gone)
-            listed = ", ".join(f"#{number}" for number in gone[:20]) + (" and more" if gone[20:] else "")
+            listed = ", ".join(cite(self.repo, number, self._kind) for number in gone[:20])
+            listed += " and more" if gone[20:] else ""
             self._watcher.message(
                 f"{self.repo.name}: dropped {listed}, which {self.repo.host} does not have."
             )

@@ -8,6 +8,7 @@ from itertools import dropwhile
 from markdown_it import MarkdownIt
 
 from indexer.errors import NotIndexedError
+from indexer.forges.conventions import cite, conventions, sign
 from indexer.forges.forge import Forge, ForgeError, Remark, UnavailableError
 from indexer.forges.remarks import is_by_a_person, is_by_prdup
 from indexer.index import Index
@@ -33,15 +34,19 @@ _SPOKEN = {"softbreak": "\n", "hardbreak": "\n"} | dict.fromkeys(
 )
 
 
-def objections(text: str) -> Iterator[set[int]]:
-    """Yield the numbers, or none, that each objection names. Quotes, code and lists do not count."""
+def objections(text: str, signs: str = "#!") -> Iterator[set[int]]:
+    """Yield the numbers, or none, that each objection names. Quotes, code and lists do not count.
+
+    A number that has none of the `signs` is of the other kind, and is given as 0.
+    """
     for block in MarkdownIt().enable("strikethrough").parse(text):
         if block.type == "inline" and block.level == 1:
             parts = (
                 p.content if p.type == "text" else _SPOKEN.get(p.type, "|") for p in block.children or ()
             )
             for found in _OBJECTION.finditer(_QUOTATION.sub("|", "".join(parts))):
-                yield set(map(int, re.findall(r"\d+", found["numbers"] or "")))
+                written = re.findall(r".\d+", found["numbers"] or "")
+                yield {int(one[1:]) if one[0] in signs else 0 for one in written}
 
 
 def hear(
@@ -54,6 +59,7 @@ def hear(
 ) -> None:
     """Read the replies on the items that have a comment of ours: the `touched` ones, or all that changed."""
     metadata = index.metadata(repo, kind)
+    signs = sign(repo, kind) if conventions(repo).numbers_apart else "#!"
     cited = {int(name): one.names for name, one in metadata.list(Comment).items() if one.names}
     cited |= {int(name): (one.keep,) for name, one in metadata.list(Closing).items() if one.comment}
     if not (forge.token and (numbers := [n for n in cited if touched is None or n in touched])):
@@ -67,7 +73,7 @@ def hear(
             try:
                 ids = [*before.ids]
                 for reply in _replies(forge.comments(repo, kind, number)):
-                    if reply.id not in ids and (named := list(objections(reply.text))):
+                    if reply.id not in ids and (named := list(objections(reply.text, signs))):
                         others = {n for some in named for n in cited[number] if n in some or not some}
                         if others and forge.is_maintainer(repo, reply.author or ""):
                             _mark(history, number, others, reply, watcher)
@@ -76,7 +82,7 @@ def hear(
             except UnavailableError:
                 raise
             except ForgeError as error:
-                watcher.message(f"{repo.name}#{number}: could not read the replies. {error}")
+                watcher.message(f"{repo.name}{cite(repo, number, kind)}: could not read the replies. {error}")
 
 
 def _replies(comments: list[Remark]) -> Iterator[Remark]:
@@ -86,11 +92,10 @@ def _replies(comments: list[Remark]) -> Iterator[Remark]:
 
 def _mark(history: History, number: int, others: set[int], reply: Remark, watcher: Watcher) -> None:
     metadata = history.store.metadata(history.collection)
-    for other in history.pulls(sorted(others)):  # a comment on an issue also cites pull requests
+    for other in history.pulls(sorted(others)):
         name = mark_name(number, other)
         decisions = metadata.get(Mark, name), metadata.get(ClearedMark, name)
         if not any(one and one.at and one.at > reply.at for one in decisions):
-            Decider(metadata, reply.author).mark(number, other, "distinct", None)
-            watcher.message(
-                f"{history.repo.name}#{number}: {reply.author} marked it as distinct from #{other}."
-            )
+            Decider(history, reply.author).mark(number, other, "distinct", None)
+            ours, theirs = (cite(history.repo, one, history.kind) for one in (number, other))
+            watcher.message(f"{history.repo.name}{ours}: {reply.author} marked it as distinct from {theirs}.")

@@ -13,8 +13,10 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from indexer.errors import ConflictError, InputError
+from indexer.forges.conventions import sign
 from indexer.metadata import ClearedMark, Metadata, mark_name
 from indexer.model import Decision, Mark, Record
+from indexer.stores.protocol import History
 from indexer.triage.values import Choice, Step
 
 MAX_STEPS = 100  # that one person can undo
@@ -71,24 +73,26 @@ def turn(metadata: Metadata, name: str = "") -> Iterator[None]:
 class Decider:
     """A decider writes one person's marks in one collection."""
 
-    def __init__(self, metadata: Metadata, person: str | None) -> None:
-        self._metadata, self._person = metadata, person
+    def __init__(self, history: History, person: str | None) -> None:
+        self._metadata, self._person = history.store.metadata(history.collection), person
+        self._sign = sign(history.repo, history.kind)
 
     def steps(self) -> tuple[Step, ...]:
         return (self._metadata.get(Steps, self._person or "") or Steps()).steps
 
     def mark(self, a: int, b: int, decision: Decision | None, seen: str | None) -> None:
-        summary = f"marked #{a} and #{b} as {decision}" if decision else f"cleared the mark on #{a} and #{b}"
+        both = f"{self._sign}{a} and {self._sign}{b}"
+        summary = f"marked {both} as {decision}" if decision else f"cleared the mark on {both}"
         with turn(self._metadata):
             self._record(summary, (a, b), self._look((a, b), seen), {_ordered(a, b): decision})
 
     def decide(self, choice: Choice, items: Mapping[int, Record]) -> Step:
-        summary, wanted = _meaning(choice, items)
+        summary, wanted = _meaning(choice, items, self._sign)
         with turn(self._metadata):
             held = self._look(choice.numbers, choice.seen)
             for mark in held if choice.seen is None else ():
                 if mark.by != self._person and wanted.get(_pair(mark), mark.decision) != mark.decision:
-                    raise _conflict([mark])
+                    raise _conflict([mark], self._sign)
             return self._record(summary, choice.numbers, held, wanted, choice.keep)
 
     def undo(self, identity: str | None) -> Step:
@@ -102,14 +106,14 @@ class Decider:
             pairs = set(map(_pair, step.before + step.after))
             held = {mark for mark in self._look(step.numbers, None) if _pair(mark) in pairs}
             if held != set(step.after):
-                raise _conflict(held.difference(step.after))
+                raise _conflict(held.difference(step.after), self._sign)
             self._write(step.after, step.before, [other for other in steps if other is not step])
         return step
 
     def _look(self, numbers: Collection[int], seen: str | None) -> tuple[Mark, ...]:
         held = marks_among(self._metadata.list(Mark).values(), numbers)
         if seen not in (None, state_of(held)):
-            raise _conflict(held)
+            raise _conflict(held, self._sign)
         return held
 
     def _record(
@@ -145,7 +149,7 @@ class Decider:
         )
 
 
-def _meaning(choice: Choice, items: Mapping[int, Record]) -> tuple[str, dict[Pair, Decision]]:
+def _meaning(choice: Choice, items: Mapping[int, Record], sign: str) -> tuple[str, dict[Pair, Decision]]:
     """Return a choice in words, and as a decision for each pair that it is about."""
     numbers, keep, chosen = sorted(items), choice.keep, choice.keep or choice.take_out
     if not numbers[1:]:
@@ -153,31 +157,32 @@ def _meaning(choice: Choice, items: Mapping[int, Record]) -> tuple[str, dict[Pai
     if choice.keep and choice.take_out:
         raise InputError("Either keep one or take one out, not both.")
     if chosen and chosen not in items:
-        raise InputError(f"#{chosen} is not one of {_listed(numbers)}.")
+        raise InputError(f"{sign}{chosen} is not one of {_listed(numbers, sign)}.")
     merged = {number for number in numbers if items[number].state == "merged"}
     pairs = [(b, a) for a, b in combinations(numbers, 2) if not {a, b} <= merged]
-    others = _listed([number for number in numbers if number != chosen])
+    others = _listed([number for number in numbers if number != chosen], sign)
     if not chosen:
         return f"dismissed {others}", dict.fromkeys(pairs, "distinct")
     if not keep:
-        return f"took #{chosen} out of {others}", {pair: "distinct" for pair in pairs if chosen in pair}
+        return f"took {sign}{chosen} out of {others}", {pair: "distinct" for pair in pairs if chosen in pair}
     wanted: dict[Pair, Decision] = {pair: "duplicate" for pair in pairs if keep in pair}
     if keep not in merged:  # so no merged one has done its work
         wanted |= {pair: "distinct" for pair in pairs if merged.intersection(pair)}
-    return f"kept #{keep} over {others}", wanted
+    return f"kept {sign}{keep} over {others}", wanted
 
 
-def _conflict(marks: Collection[Mark]) -> ConflictError:
+def _conflict(marks: Collection[Mark], sign: str) -> ConflictError:
     what = "A mark that you saw has been cleared"
     if marks:
         last = max(marks, key=lambda mark: mark.at.timestamp() if mark.at else 0)
         when = f" at {last.at:%Y-%m-%d %H:%M} UTC" if last.at else ""
-        what = f"{last.by or 'Somebody'} marked #{last.later} and #{last.earlier} as {last.decision}{when}"
+        both = f"{sign}{last.later} and {sign}{last.earlier}"
+        what = f"{last.by or 'Somebody'} marked {both} as {last.decision}{when}"
     return ConflictError(f"The marks are not as you saw them, so nothing was changed. {what}.")
 
 
-def _listed(numbers: Iterable[int]) -> str:
-    return ", ".join(f"#{number}" for number in numbers)
+def _listed(numbers: Iterable[int], sign: str) -> str:
+    return ", ".join(f"{sign}{number}" for number in numbers)
 
 
 def _ordered(a: int, b: int) -> Pair:

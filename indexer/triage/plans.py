@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from indexer.errors import InputError
+from indexer.forges.conventions import sign
 from indexer.metadata import Closing, mark_name
 from indexer.model import Heading, Mark, Record, Scan, Settings, heading
 from indexer.stores.protocol import History
@@ -18,20 +19,20 @@ MARKER = "<!-- prdup resolve -->"
 
 # These quote nobody and mention nobody. None may say "duplicate of", which GitHub acts on.
 _WORDINGS = {
-    "open": "Thank you for working on this. #{keep} addresses the same problem and we are going ahead with "
+    "open": "Thank you for working on this. {keep} addresses the same problem and we are going ahead with "
     "it, so we are closing this one. Your review there would be welcome.",
-    "merged": "Thank you for working on this. #{keep} addresses the same problem and has been merged, so we "
+    "merged": "Thank you for working on this. {keep} addresses the same problem and has been merged, so we "
     "are closing this one.",
-    "own": "Thank you for this. We are going ahead with your #{keep}, so we are closing this one.",
-    "issue": "Thank you for the report. #{keep} is about the same thing, so we are closing this one to keep "
+    "own": "Thank you for this. We are going ahead with your {keep}, so we are closing this one.",
+    "issue": "Thank you for the report. {keep} is about the same thing, so we are closing this one to keep "
     "the discussion in one place.",
 }
 _INVITATIONS = {
-    "pull": "If this does something that #{keep} does not, please say so here.",
-    "issue": "If your case differs from #{keep}, please say so here.",
+    "pull": "If this does something that {keep} does not, please say so here.",
+    "issue": "If your case differs from {keep}, please say so here.",
 }
 _DOUBT = "it only closes the same issue. Name it, if it should go too"
-_WITHDRAWN = "We had taken this for the same as #{keep}, and have withdrawn that. Sorry for the noise."
+_WITHDRAWN = "We had taken this for the same as {keep}, and have withdrawn that. Sorry for the noise."
 
 
 def digest(*facts: object) -> str:
@@ -47,6 +48,8 @@ class Planner:
     def __init__(self, history: History, keeper: Record, person: str | None, signature: str | None) -> None:
         self.history, self.keeper, self.person, self._signature = history, keeper, person, signature
         self.kept = Heading(*heading(history.repo, keeper))
+        self.sign = sign(history.repo, keeper.kind)
+        self.keep = f"{self.sign}{keeper.number}"  # as people write it
         self.metadata = history.store.metadata(history.collection)
         self._settings = history.store.metadata(history.repo.pulls).get(Settings) or Settings()
 
@@ -84,20 +87,20 @@ class Planner:
         return [int(name) for name, one in closings.items() if one.keep == self.keeper.number]
 
     def _check_keeper(self) -> None:
-        keep = self.keeper.number
-        if lost := self.metadata.get(Closing, str(keep)):
-            raise InputError(f"#{keep} cannot be kept, since #{lost.keep} was kept over it. Undo that first.")
+        if lost := self.metadata.get(Closing, str(self.keeper.number)):
+            winner = f"{self.sign}{lost.keep}"
+            raise InputError(f"{self.keep} cannot be kept, since {winner} was kept over it. Undo that first.")
         if (self.keeper.kind, self.keeper.state) == ("pull", "closed"):
-            raise InputError(f"#{keep} cannot be kept, since it was closed without being merged.")
+            raise InputError(f"{self.keep} cannot be kept, since it was closed without being merged.")
 
     def _resolving(self, item: Record) -> Target:
         keeper, closing = self.keeper, self.metadata.get(Closing, str(item.number))
         mark = self.metadata.get(Mark, mark_name(item.number, keeper.number))
         who = (mark and mark.by) or "somebody"
         if closing and closing.keep != keeper.number:
-            return self._skip(item, f"#{closing.keep} was kept over it")
+            return self._skip(item, f"{self.sign}{closing.keep} was kept over it")
         if mark and mark.decision == "distinct":
-            return self._skip(item, f"{who} marked it as distinct from #{keeper.number}")
+            return self._skip(item, f"{who} marked it as distinct from {self.keep}")
         if mark and mark.keep == item.number and mark.by != self.person:
             return self._skip(item, f"{who} chose to keep it")
         if closing and not closing.done:  # so go on with what was confirmed then
@@ -112,10 +115,10 @@ class Planner:
         return self._target(item, *actions, digest(actions, versions, item.updated_at))
 
     def _undoing(self, item: Record) -> Target:
-        closing, keep = self.metadata.get(Closing, str(item.number)), self.keeper.number
-        if not closing or closing.keep != keep:
-            return self._skip(item, f"#{keep} was not kept over it")
-        comment = closing.comment and f"{MARKER}\n\n{_WITHDRAWN.format(keep=keep)}"
+        closing = self.metadata.get(Closing, str(item.number))
+        if not closing or closing.keep != self.keeper.number:
+            return self._skip(item, f"{self.keep} was not kept over it")
+        comment = closing.comment and f"{MARKER}\n\n{_WITHDRAWN.format(keep=self.keep)}"
         label = "" if closing.had_label else closing.label
         return self._target(item, comment, label, closing.close, digest("undo", closing.seen), undo=True)
 
@@ -123,13 +126,13 @@ class Planner:
         keeper = self.keeper
         case = "merged" if keeper.state == "merged" else "open"
         case = "own" if case == "open" and item.author and item.author == keeper.author else case
-        thanks = _WORDINGS["issue" if item.kind == "issue" else case].format(keep=keeper.number)
+        thanks = _WORDINGS["issue" if item.kind == "issue" else case].format(keep=self.keep)
         who = f"`{self._signature}`" if self._signature else "a maintainer"
         return "\n\n".join(
             [
                 MARKER,
                 self._settings.closing_comment or thanks,
-                _INVITATIONS[item.kind].format(keep=keeper.number),
+                _INVITATIONS[item.kind].format(keep=self.keep),
                 f"<sub>Decided by {who}, and posted with prdup.</sub>",
             ]
         )

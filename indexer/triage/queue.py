@@ -7,6 +7,7 @@ from typing import Unpack, get_args
 from msgspec.structs import replace
 
 from indexer.errors import InputError
+from indexer.forges.conventions import sign_of
 from indexer.model import (
     MAX_NUMBER,
     Group,
@@ -168,9 +169,9 @@ class Queue:
             return ("like one that is no longer in this group",)
         best = max(own, key=lambda link: (link.match.score, link.pull.number == number))
         if best.pull.number == number:
-            return f"like #{best.match.number}", *best.match.reasons
+            return f"like {sign_of(best.pull)}{best.match.number}", *best.match.reasons
         mutual = (reason for reason in best.match.reasons if not reason.startswith("not covered"))
-        return f"like #{best.pull.number}", *mutual
+        return f"like {sign_of(best.pull)}{best.pull.number}", *mutual
 
     def _between(self, numbers: Collection[int]) -> list[Link]:
         inside = set(numbers)

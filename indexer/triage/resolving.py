@@ -75,11 +75,11 @@ class Resolver:
             self._forge.standings(self._repo, self._kind, [self._keep, number]),
         )
         if not (kept := found.get(self._keep)) or number not in found:
-            raise _SkipError(f"#{number if kept else self._keep} is gone")
+            raise _SkipError(f"{self._planner.sign}{number if kept else self._keep} is gone")
         if kept.item.state == "closed" and keeper.state != "closed":
-            raise _SkipError(f"#{self._keep} has been closed")
+            raise _SkipError(f"{self._planner.keep} has been closed")
         if _differs(keeper, kept):  # mere activity is expected of the one that goes ahead
-            raise _SkipError(f"#{self._keep} {_CHANGED}")
+            raise _SkipError(f"{self._planner.keep} {_CHANGED}")
         return found[number]
 
     def _begin(self, target: Target, now: Standing, comments: list[Remark]) -> Closing:
