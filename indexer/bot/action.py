@@ -1,7 +1,6 @@
 """Does one job of a workflow, on a store that comes from a cache and that most jobs do not save again."""
 
 import re
-from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -16,7 +15,7 @@ from indexer.forges.forge import Forge, LimitError, OwnComment
 from indexer.forges.remarks import is_by_a_person
 from indexer.index import Index
 from indexer.metadata import Cached, Comment
-from indexer.model import UNDATED, Issue, Kind, PullRequest, now
+from indexer.model import UNDATED, Issue, Item, Kind, PullRequest, now
 from indexer.sync import CloneError, Watcher, sync
 from indexer.sync.items import SyncedCollection
 from indexer.sync.objections import hear, objections
@@ -35,7 +34,7 @@ _MOST_SHOWN = 100  # items, since a summary may have 1 MiB
 class Action(Watcher):
     """An action syncs, comments or reports, and tells the runner whether to save the store."""
 
-    def __init__(self, folder: Path, kinds: Sequence[Kind], *, post: bool) -> None:
+    def __init__(self, folder: Path, kinds: tuple[Kind, ...], *, post: bool) -> None:
         self._job, self._folder, self._kinds, self._post = Job(), folder, kinds, post
         self._notes, self._entries, self._slept, self._failed = list[str](), list[str](), 0.0, False
 
@@ -52,7 +51,7 @@ class Action(Watcher):
             except LimitError as error:
                 self.message(f"{error} A later run goes on.")
             except PrdupError as error:
-                self._fail(str(error.__cause__ if isinstance(error, CloneError) else error))
+                self.message(str(error.__cause__ if isinstance(error, CloneError) else error), failed=True)
             saves = saves and bool(index.status())
         # Jobs that began from the same entry choose the same key, and only one of them gets it.
         key = f"prdup-store-{cached.next_save.isoformat()}" if saves and self._admit(through) else ""
@@ -62,7 +61,8 @@ class Action(Watcher):
         self._job.finish("\n\n".join(parts), key)
         return bool(self._job.number) or not self._failed
 
-    def message(self, text: str) -> None:
+    def message(self, text: str, *, failed: bool = False) -> None:
+        self._failed |= failed
         self._notes.append(text)
         self._job.log(text)
 
@@ -87,42 +87,39 @@ class Action(Watcher):
                 SyncedCollection(index, repo, "pull", forge, self).fetch(wanted, diffs=True)
             for kind in self._kinds:
                 if not job.number or kind == job.kind:
-                    self._comment(index, Plan(index, name, kind), kind, forge, changed)
+                    self._comment(index, name, kind, forge, [one for one in changed if one.kind == kind])
         return max([through, *(one.updated_at - OVERLAP for one in changed if one.updated_at)])
 
-    def _comment(
-        self, index: Index, plan: Plan, kind: Kind, forge: Forge, changed: list[PullRequest | Issue]
-    ) -> None:
-        job, posts = self._job, self._post and self._job.may_comment
+    def _comment(self, index: Index, repo: str, kind: Kind, forge: Forge, changed: list[Item]) -> None:
+        plan, job, posts = Plan(index, repo, kind), self._job, self._post and self._job.may_comment
         if not self._post:
             plan.disable()  # so that posting, whenever it is turned on, leaves older items alone
         since, own = plan.since(), [job.number] if job.number else None
         if posts:
             plan.start(since)
             due = (one for one in changed if one.state == "open" and (one.created_at or UNDATED) >= since)
-            for number in own or [one.number for one in due if one.kind == kind]:
+            for number in own or [one.number for one in due]:
                 _recall(index, OwnComment(forge, plan.repo, kind, number, MARKER), self)
         for change in (one for one in plan.changes(since, own) if not own or one.number in own):
-            item = index.get(plan.repo.name, change.number, kind=kind)
+            item = index.get(repo, change.number, kind=kind)
             if not posts:
                 why = "a fork's job cannot comment, so the schedule will" if self._post else "posting is off"
                 self._show(item, change, f"not posted, because {why}.")
             elif job.is_scheduled and (item.created_at or UNDATED) > now() - _HEAD_START:
                 self._show(item, change, "left to its own job, or to the next run.")
             else:
-                outcome = plan.write(forge, change, self)
-                self._failed |= outcome.result == "failed"
-                self._show(item, change, outcome.message)
+                said, result = plan.write(forge, change, self)
+                self._failed |= result == "failed"
+                self._show(item, change, literal(said) if result == "failed" else said)
 
     def _show(self, item: PullRequest | Issue, change: Change, outcome: str) -> None:
         cited = ", ".join(f"#{match.number}" for match in change.cited) or "nothing now"
         self._job.log(f"{item.url} matches {cited}: {outcome}")
-        lines = [f"- {link(item)}: {literal(outcome)}"]
+        lines = [f"- {link(item)}: {outcome}"]
         for match in change.cited:
             verb = "may duplicate" if match.kind == item.kind else "may be fixed by"
-            lines.append(
-                f"{verb} {link(match)} ({match.state}): {', '.join(map(literal, match.reasons[:3]))}"
-            )
+            reasons = ", ".join(map(literal, match.reasons[:3]))
+            lines.append(f"{verb} {link(match)} ({match.state or 'state unknown'}): {reasons}")
         self._entries.append("\n  - ".join(lines))
 
     def _admit(self, through: datetime) -> bool:
@@ -130,16 +127,12 @@ class Action(Watcher):
         with (self._folder / "prdup.sqlite3").open("rb") as file:
             size = sum(map(len, ZstdCompressor().read_to_iter(file)))
         if size > MAX_BYTES:
-            self._fail(f"The index has {size / 1e6:.0f} MB, which is too much to cache. Use `prdup serve`.")
+            self.message(f"{size / 1e6:.0f} MB is too much to cache. Use `prdup serve`.", failed=True)
             return False
         with Index(self._folder) as index:
             index.metadata().put(cached := Cached(through, now() + WEEK * (size / WEEKLY_BYTES)))
         self.message(f"Saving {size / 1e6:.1f} MB. The next save is after {cached.next_save:%F %R} UTC.")
         return True
-
-    def _fail(self, text: str) -> None:
-        self._failed = True
-        self.message(text)
 
 
 def _recall(index: Index, comment: OwnComment, watcher: Watcher) -> None:
