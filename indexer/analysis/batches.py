@@ -8,14 +8,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from indexer.analysis.bags import Bags, count_terms
 from indexer.errors import PrdupError
 from indexer.model import PullRequest, Record
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,19 +50,37 @@ def can_have_workers() -> bool:
 
 def in_parallel(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """Yield the result of each task, in order, from processes that end with the last."""
+    workers, waiting = min(os.cpu_count() or 1, _MAX_WORKERS), deque["Future[R]"]()
+    with _pool(workers, waiting) as pool:
+        for task in tasks:
+            waiting.append(pool.submit(_run, work, task))
+            if len(waiting) > 8 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def with_help(own_work: Callable[[T], R], work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+    """Yield the results in any order. Workers start at the first task, and this process at the last."""
+    left, waiting = list(tasks), deque["Future[R]"]()
+    with _pool(min((os.cpu_count() or 2) - 1, _MAX_WORKERS), waiting) as pool:
+        waiting += (pool.submit(_run, work, task) for task in left)
+        while waiting:
+            if not waiting[0].done() and waiting[-1].cancel():
+                waiting.pop()
+                yield own_work(left.pop())
+            else:
+                yield waiting.popleft().result()
+
+
+@contextmanager
+def _pool(workers: int, waiting: Iterable["Future[R]"]) -> Iterator["Executor"]:
     # Unlike those of multiprocessing, loky's workers inherit no lock and do not run the calling script again.
     import loky  # type: ignore[import-untyped]
 
-    workers = min(os.cpu_count() or 1, _MAX_WORKERS)
     variables = {"OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
-    waiting: deque[loky.Future] = deque()
     with loky.ProcessPoolExecutor(workers, initializer=_start, initargs=[os.getpid()], env=variables) as pool:
         try:
-            for task in tasks:
-                waiting.append(pool.submit(_run, work, task))
-                if len(waiting) > 8 * workers:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+            yield pool
         except loky.BrokenProcessPool as error:
             raise PrdupError("A process that analyses text ended early. Is memory short?") from error
         finally:

@@ -49,7 +49,8 @@ class Forest(msgspec.Struct, frozen=True, dict=True):
         starts = np.arange(len(rows))[:, None] * len(self.features)
         for _ in range(self.depth):  # "wrap" spares a check of bounds
             tested = values.take(starts + feature.take(nodes, mode="wrap"), mode="wrap")
-            nodes = left.take(nodes, mode="wrap") + (tested > threshold.take(nodes, mode="wrap"))
+            goes_right = tested > threshold.take(nodes, mode="wrap")
+            nodes = (left.take(nodes, mode="wrap") + goes_right).astype(np.intp)
         sums: Floats = np.add.reduceat(value.take(nodes), bounds, axis=1, dtype=np.float64)
         return sums
 
@@ -58,8 +59,8 @@ class Forest(msgspec.Struct, frozen=True, dict=True):
         return (
             np.concatenate(self.roots),
             np.cumsum([0, *map(len, self.roots[:-1])]),
-            np.frombuffer(self.left, "<u2").astype(np.intp),
-            np.frombuffer(self.feature, "u1").astype(np.intp),
+            np.frombuffer(self.left, "<u2"),
+            np.frombuffer(self.feature, "u1"),
             np.frombuffer(self.threshold, "<f4"),
             np.frombuffer(self.value, "<f4"),
         )

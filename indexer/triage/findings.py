@@ -4,7 +4,7 @@ Findings know nothing of marks and settings. They are derived data, which any sc
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 from xxhash import xxh3_64_hexdigest
 
 from indexer.analysis.bags import FINGERPRINT
-from indexer.analysis.batches import can_have_workers, in_parallel
+from indexer.analysis.batches import can_have_workers, with_help
 from indexer.errors import PrdupError
 from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
 from indexer.ranking.changes import stored_changes
@@ -33,8 +33,8 @@ FEW_OPEN = 100
 # the collection that has changed since, so that none outlives a change to 1.4% of it.
 _DRIFT = 50
 _CLOSEST = 10
-_PAGE = 50
-_ALONE = 400  # items, from which workers repay their start and their cold caches
+_PAGE = 10
+_ALONE = 200  # items, from which workers repay their start and their cold caches
 
 Progress = Callable[[], object] | None
 
@@ -59,6 +59,9 @@ class Finding(Struct, frozen=True):
     neighbours: frozenset[int]
     margin: float
     clock: int
+
+
+Ranked = tuple[Record, Finding]
 
 
 class Findings(Struct, frozen=True, dict=True):
@@ -214,25 +217,26 @@ def _affected(history: History, found: Mapping[int, Finding], changed: set[int],
     return due & found.keys()
 
 
-def _rank_all(history: History, numbers: list[int], clock: int) -> Iterable[tuple[Record, Finding]]:
+def _rank_all(history: History, numbers: list[int], clock: int) -> Iterable[Ranked]:
     pages = [numbers[start : start + _PAGE] for start in range(0, len(numbers), _PAGE)]
+    own_work = partial(_rank_page, history, clock)
     # A service may scan in many threads at once, so only the main thread has workers.
     is_shared = len(numbers) >= _ALONE and current_thread() is main_thread() and can_have_workers()
     if is_shared and (directory := history.store.directory):
         work = partial(_rank_in_worker, directory, history.repo, history.kind, clock)
-        return chain.from_iterable(in_parallel(work, pages))
-    return (ranked for page in pages for ranked in _rank_page(history, clock, page))
+        return chain.from_iterable(with_help(own_work, work, pages))
+    return chain.from_iterable(map(own_work, pages))
 
 
-def _rank_page(history: History, clock: int, page: list[int]) -> Iterator[tuple[Record, Finding]]:
-    for change in stored_changes(history, page, diffs=True).values():
-        yield _summary(change.pull), _finding(_rank(history, change.pull), clock)
+def _rank_page(history: History, clock: int, page: list[int]) -> list[Ranked]:
+    changes = stored_changes(history, page, diffs=True).values()
+    return [(_summary(change.pull), _finding(_rank(history, change.pull), clock)) for change in changes]
 
 
 def _rank_in_worker(
     directory: str, repo: Repository, kind: Kind, clock: int, page: list[int]
-) -> list[tuple[Record, Finding]]:
-    return list(_rank_page(_workers_history(directory, repo, kind), clock, page))
+) -> list[Ranked]:
+    return _rank_page(_workers_history(directory, repo, kind), clock, page)
 
 
 @cache
