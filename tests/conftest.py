@@ -20,6 +20,8 @@ pytest_plugins = [
     "tests.support.github_driver",
     "tests.support.github_shapes",
     "tests.support.github_standin",
+    "tests.support.gitlab_driver",
+    "tests.support.gitlab_standin",
     "tests.support.gitrepo",
     "tests.support.quick_sync",
     "tests.support.search_server",

@@ -1,7 +1,8 @@
 """Holds what the forges' REST APIs have in common. Gitea's is modelled on GitHub's, and shares the most."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -30,6 +31,13 @@ class Reader:
         self._off = Page([], notice=f"{repo.name} has its {PLURALS[kind]} turned off.")
         self._facts: Json = {}
         self.forge_id = repo.forge_id or ""
+
+    @property
+    def tuning(self) -> Json:
+        return {}
+
+    def tune(self, saved: Mapping[str, Any]) -> None:
+        """Most have nothing to learn."""
 
     def look_up(self) -> Json:
         """Ask once for the repository itself, which also answers to its former names."""
@@ -76,11 +84,24 @@ class RestForge:
             need = f"a {self._site.conventions.title} token that may write to pull requests or issues"
             raise InputError(f"Writes need {need}. Set {self._site.token_advice}.")
 
+    def limitation(self) -> str | None:
+        return None
+
+    def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
+        return False  # most forges keep no trace of one
+
     def close(self) -> None:
         self._transport.close()
 
+    def _is_us(self, account: Json | None) -> bool:
+        return bool(self.token and account and account["id"] == self._id)
 
-class HubForge(RestForge, ABC):
+    @cached_property
+    def _id(self) -> int:
+        return int(self._transport.read("/user").data["id"])
+
+
+class HubForge(RestForge):
     """This is the part of the Forge protocol for which GitHub and Gitea take the same requests."""
 
     def parent(self, repo: Repository) -> Address | None:
@@ -102,9 +123,6 @@ class HubForge(RestForge, ABC):
     def delete_comment(self, repo: Repository, kind: Kind, number: int, comment: str) -> None:
         with passing_over(404):
             self._transport.write("DELETE", f"{self._root(repo)}/issues/comments/{comment}")
-
-    @abstractmethod
-    def _is_us(self, account: Json | None) -> bool: ...
 
     def _root(self, repo: Repository) -> str:
         return f"/repos/{self._site.full_name(repo.path)}"

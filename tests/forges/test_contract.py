@@ -34,7 +34,7 @@ LINES = "".join(f"line {number}\n" for number in range(12))
 both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
-@pytest.fixture(params=["github", pytest.param("gitea", marks=pytest.mark.slow)])
+@pytest.fixture(params=["github", "gitlab", pytest.param("gitea", marks=pytest.mark.slow)])
 def driver(request):
     return request.getfixturevalue(f"{request.param}_driver")
 

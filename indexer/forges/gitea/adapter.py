@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
 from itertools import count
 from urllib.parse import quote
 
@@ -21,9 +20,6 @@ _LABEL_COLOR = "#cccccc"
 
 class Gitea(HubForge):
     """This is the forge for one Gitea. The Forge protocol documents each method."""
-
-    def limitation(self) -> str | None:
-        return None
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         with self._transport.parsing():
@@ -76,9 +72,6 @@ class Gitea(HubForge):
             return any(one["login"] == account for one in read(f"{root}/assignees").data)
         return False
 
-    def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
-        return False  # Gitea keeps no trace of one
-
     def set_label(self, repo: Repository, kind: Kind, number: int, label: str, *, on: bool) -> None:
         path, write = f"{self._root(repo)}/issues/{number}/labels", self._transport.write
         with self._transport.parsing():
@@ -130,10 +123,3 @@ class Gitea(HubForge):
             is_short = reply.data and read < int(reply.response.headers["X-Total-Count"])
             if not (is_short or reply.link("next")):
                 return
-
-    def _is_us(self, account: Json | None) -> bool:
-        return bool(self.token and account and account["id"] == self._id)
-
-    @cached_property
-    def _id(self) -> int:
-        return int(self._transport.read("/user").data["id"])

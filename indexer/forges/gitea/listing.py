@@ -1,9 +1,7 @@
 """Reads one repository's items of one kind from Gitea."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -27,13 +25,6 @@ class GiteaLister(Reader):
     """This follows page numbers, since the server's links name its public URL, which may not be ours."""
 
     api, fuller_api, shifts = "rest", "", True
-
-    @property
-    def tuning(self) -> dict[str, Any]:
-        return {}
-
-    def tune(self, saved: Mapping[str, Any]) -> None:
-        """There is nothing to learn."""
 
     def page(
         self,
