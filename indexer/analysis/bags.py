@@ -2,9 +2,10 @@
 
 import json
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Fi
 from indexer.analysis.parts import Parts, all_parts
 from indexer.model import PullRequest
 
+T = TypeVar("T")
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 
@@ -79,12 +81,17 @@ def offsets_of(lengths: Ints) -> Ints:
 
 
 def term_key(field: int, term: str) -> int:
-    return term_keys(field, [term])[0]
+    return field << HASH_BITS | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
 
 
 def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
-    tag = field << HASH_BITS
-    return array("q", [xxh3_64_intdigest(term.encode()) >> _SPARE_BITS | tag for term in terms])
+    return array("q", _packed_keys([(field << HASH_BITS, iter)], terms))
+
+
+def _packed_keys(reads: Iterable[tuple[int, Callable[[T], Iterable[str]]]], value: T) -> bytes:
+    """Return the key of each term that each function reads. A call of `term_key` would double the time."""
+    keys = [tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for tag, read in reads for term in read(value)]
+    return array("Q", keys).tobytes()
 
 
 def field_of(keys: Ints) -> Ints:
@@ -140,44 +147,46 @@ def times_of(pull: PullRequest) -> tuple[float, float]:
     return opened.timestamp() if opened else np.nan, closed.timestamp() if closed else np.nan
 
 
-def _pack(parts: Parts, readers: Mapping[str, "_PartReader"]) -> bytes:
-    return b"".join([readers[part].keys_of(pieces) for part, pieces in parts.items() if pieces])
+def _pack(parts: Parts, readers: Mapping[str, Callable[[Sequence[str]], bytes]]) -> bytes:
+    return b"".join([readers[part](pieces) for part, pieces in parts.items() if pieces])
 
 
-class _PartReader(dict[str, bytes]):
-    """Remembers the packed keys that each piece of a part gives in all fields: most pieces come again."""
+def _reader(part: str, fields: Sequence[Field]) -> Callable[[Sequence[str]], bytes]:
+    """Return a function that gives the packed keys of a part's pieces in all the fields."""
+    reads = [(at << HASH_BITS, field.reads[part]) for at, field in enumerate(fields) if part in field.reads]
+    cache = _PieceKeys([(tag, read) for tag, read in reads if read], part in TOKENIZED)
+    verbatim = partial(_packed_keys, [(tag, iter) for tag, read in reads if not read])
+    if all(read for _, read in reads):
+        return cache.keys_of
+    return verbatim if not cache.reads else lambda pieces: cache.keys_of(pieces) + verbatim(pieces)
 
-    def __init__(self, part: str, fields: Sequence[Field]) -> None:
-        reads = [
-            (position, field.reads[part]) for position, field in enumerate(fields) if part in field.reads
-        ]
-        self._verbatim = [field for field, read in reads if read is None]
-        self._reads = [(field, read) for field, read in reads if read]
-        self._tokenized = part in TOKENIZED
+
+class _PieceKeys(dict[str, bytes]):
+    """Remembers the packed keys that each piece of a part gives: most pieces come again."""
+
+    __slots__ = ("reads", "_tokenized")
+
+    def __init__(self, reads: list[tuple[int, Callable[[str], Iterable[str]]]], tokenized: bool) -> None:
+        self.reads, self._tokenized = reads, tokenized
 
     def keys_of(self, pieces: Sequence[str]) -> bytes:
         if len(self) > _MAX_CACHED:
             self.clear()
-        packed = b"".join(map(self.__getitem__, pieces)) if self._reads else b""
-        for field in self._verbatim:
-            packed += term_keys(field, pieces)
-        return packed
+        return b"".join(map(self.__getitem__, pieces))
 
     def __missing__(self, piece: str) -> bytes:
         if self._tokenized and (tokens := tokenize(piece)) != [piece]:
-            keys = b"".join([self.get(token) or self._read(token) for token in tokens])
-            if len(piece) <= _MAX_CACHED_LENGTH:
-                self[piece] = keys
-            return keys
-        return self._read(piece)
-
-    def _read(self, piece: str) -> bytes:
-        packed = b""
-        for field, read in self._reads:
-            packed += term_keys(field, read(piece))
-        self[piece] = packed
-        return packed
+            keys = b""
+            for token in tokens:
+                if (found := self.get(token)) is None:
+                    found = self[token] = _packed_keys(self.reads, token)
+                keys += found
+        else:
+            keys = _packed_keys(self.reads, piece)
+        if len(piece) <= _MAX_CACHED_LENGTH:
+            self[piece] = keys
+        return keys
 
 
-_ALL_KEYS = {part: _PartReader(part, FIELDS) for field in FIELDS for part in field.reads}
-_TEXT_KEYS = {part: _PartReader(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}
+_ALL_KEYS = {part: _reader(part, FIELDS) for field in FIELDS for part in field.reads}
+_TEXT_KEYS = {part: _reader(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}
