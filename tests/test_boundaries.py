@@ -13,7 +13,7 @@ from tests.conftest import ROOT, SHOP
 
 PACKAGE = ROOT / "indexer"
 TO_PARSE = {"click", "indexer", "lazy_loader", "msgspec", "platformdirs", "typing_extensions"}
-TO_SEARCH = {*TO_PARSE, "Stemmer", "cython_runtime", "numpy", "stop_words", "xxhash", "zstandard"}
+TO_SEARCH = {*TO_PARSE, "numpy", "stop_words", "xxhash", "zstandard"}
 
 
 def loaded_by(code):

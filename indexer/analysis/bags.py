@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from indexer.analysis.analyzer import tokenize
+from indexer.analysis.analyzer import token_terms, tokenize
 from indexer.analysis.definition import ANALYZER
 from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field
-from indexer.analysis.parts import Parts, all_parts
+from indexer.analysis.parts import IDENTIFIER, Parts, all_parts
+from indexer.analysis.stems import save_stems
 from indexer.model import PullRequest
 
 T = TypeVar("T")
@@ -90,7 +91,9 @@ def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
 
 def _packed_keys(reads: Iterable[tuple[int, Callable[[T], Iterable[str]]]], value: T) -> bytes:
     """Return the key of each term that each function reads. A call of `term_key` would double the time."""
-    keys = [tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for tag, read in reads for term in read(value)]
+    keys = [
+        tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for tag, read in reads for term in read(value)
+    ]
     return array("Q", keys).tobytes()
 
 
@@ -104,9 +107,11 @@ def term_range(keys: Ints, field: int) -> slice:
 
 
 def count_terms(pulls: Sequence[PullRequest]) -> Bags:
-    """Return a bag for each pull request."""
+    """Return a bag for each pull request, and save its stems so that a query about it needs no stemmer."""
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)
-    return join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
+    bags = join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
+    save_stems()
+    return bags
 
 
 def count_parts(parts: Parts, *, text_only: bool = False, more: bytes = b"") -> tuple[Ints, Ints]:
@@ -164,7 +169,7 @@ def _reader(part: str, fields: Sequence[Field]) -> Callable[[Sequence[str]], byt
 class _PieceKeys(dict[str, bytes]):
     """Remembers the packed keys that each piece of a part gives: most pieces come again."""
 
-    __slots__ = ("reads", "_tokenized")
+    __slots__ = ("_tokenized", "reads")
 
     def __init__(self, reads: list[tuple[int, Callable[[str], Iterable[str]]]], tokenized: bool) -> None:
         self.reads, self._tokenized = reads, tokenized
@@ -176,16 +181,18 @@ class _PieceKeys(dict[str, bytes]):
 
     def __missing__(self, piece: str) -> bytes:
         if self._tokenized and (tokens := tokenize(piece)) != [piece]:
-            keys = b""
-            for token in tokens:
-                if (found := self.get(token)) is None:
-                    found = self[token] = _packed_keys(self.reads, token)
-                keys += found
-        else:
-            keys = _packed_keys(self.reads, piece)
-        if len(piece) <= _MAX_CACHED_LENGTH:
-            self[piece] = keys
-        return keys
+            keys = b"".join([self.get(token) or self._read(token) for token in tokens])
+            if len(piece) <= _MAX_CACHED_LENGTH:
+                self[piece] = keys
+            return keys
+        return self._read(piece)
+
+    def _read(self, piece: str) -> bytes:
+        if "://" in piece:  # no field splits a URL, but the reasons of a match do, and need the stems saved
+            for name in IDENTIFIER.findall(piece):
+                token_terms(name)
+        self[piece] = packed = _packed_keys(self.reads, piece)
+        return packed
 
 
 _ALL_KEYS = {part: _reader(part, FIELDS) for field in FIELDS for part in field.reads}

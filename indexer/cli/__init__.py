@@ -21,6 +21,8 @@ def main() -> None:
     try:
         prdup(prog_name="prdup")
     finally:
+        if stems := sys.modules.get("indexer.analysis.stems"):  # so that the next query needs nltk less
+            stems.save_stems()
         with suppress(OSError):  # it has been reported, and Python would report it again
             sys.stdout.close()
         gc.freeze()  # or Python's last collections take a fifth as long as all of a `find`

@@ -26,7 +26,7 @@ class DamagedRecordError(StoreError):
 
 
 def encode_record(record: Record) -> bytes:
-    return msgspec.json.encode(structs.replace(record, diff=None))
+    return msgspec.json.encode(record if record.diff is None else structs.replace(record, diff=None))
 
 
 def decode_record(encoded: bytes | str, diff: str | None, number: int = 0) -> Record:

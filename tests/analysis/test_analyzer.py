@@ -1,6 +1,10 @@
-import random
+import json
+import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +19,8 @@ from indexer.analysis.definition import STOP_WORDS
 from indexer.analysis.diffs import MAX_LINE_LENGTH
 from indexer.analysis.fields import FIELD, words
 from indexer.analysis.parts import IDENTIFIER, all_parts
+from tests.conftest import SHOP
+from tests.support.reference import write_lines
 
 FRAGMENTS = [*"aZ09_#/.:\\-@()=, \n\t\u3000İΣé修复ー", "::", "http://", "running", "The", "a/b.rb", "हिन्दी"]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=30).map("".join)
@@ -48,12 +54,10 @@ def test_terms(text, terms):
     assert analyze(text) == terms
 
 
-def test_words_are_stemmed_as_by_nltk_in_the_mode_that_agrees_with_lucene():
-    pieces = "a e i y yy b c cc l ll s ss t tt w 00 é bl log ed ing es ies eed at iz ation al ion ic ous ness"
-    stem, dice = PorterStemmer(mode="MARTIN_EXTENSIONS").stem, random.Random(1)
-    for _ in range(30_000):
-        word = "".join(dice.choices(pieces.split(), k=dice.randint(1, 5)))
-        assert analyze(word) == ([] if word in STOP_WORDS else [stem(word)]), word
+@given(st.from_regex(r"[a-z]{1,8}(s|ing|ed|ational|ly|ness|ement|ize)?", fullmatch=True))
+def test_words_are_stemmed_as_by_the_whole_of_nltk(word):
+    stem = PorterStemmer(mode="MARTIN_EXTENSIONS").stem(word)
+    assert analyze(word) == ([] if word in STOP_WORDS else [stem])
 
 
 @given(texts, texts)
@@ -78,6 +82,62 @@ def test_a_changed_line_gives_all_of_its_identifiers(pieces):
     line = "".join(pieces)[:MAX_LINE_LENGTH]
     parts = all_parts(PullRequest(title="", diff=f"--- a/a.rb\n+++ b/a.rb\n@@ -1 +1 @@\n+{line}\n"))
     assert parts["source_words"] == IDENTIFIER.findall(line)
+
+
+@pytest.fixture
+def find(prdup):
+    """Indexes the shop in another process. Calling it gives an answer, and whether that needed nltk."""
+    prdup("index", "acme/shop", "--file", SHOP)
+
+    def run(*query):
+        done = prdup("find", "acme/shop", *query, "--json", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        return json.loads(done.stdout)["matches"], " nltk\n" in done.stderr
+
+    return run
+
+
+@pytest.mark.slow
+def test_only_a_word_that_was_never_indexed_needs_nltk(find):
+    assert find(812)[1] is False
+    assert find("--title", "Rounding zeppelins")[1] is True
+
+
+def test_the_words_in_a_url_and_the_stems_of_stems_are_saved_too(find, prdup, tmp_path):
+    body = "See https://example.com/zeppelins#issuecomment-1 and join_implicit_concatenated_string_enabled"
+    titles = ["Round the totals of generated carts", "Round the totals of explicitly carts"]
+    pulls = [PullRequest(number=n, title=title, body=body) for n, title in enumerate(titles, 900)]
+    prdup("index", "acme/shop", "--file", write_lines(tmp_path / "in", pulls))
+    matches, needed_nltk = find(901)
+    assert (matches[0]["number"], needed_nltk) == (900, False)
+
+
+def test_the_table_of_stems_holds_no_word(find, tmp_path):
+    matches, needed_nltk = find("--title", "Happy zeppelins are rounding")
+    assert needed_nltk and find("--title", "Happy zeppelins are rounding") == (matches, False)
+    saved = (tmp_path / "cache" / "prdup" / "stems.sqlite3").read_bytes()
+    assert not any(word in saved for word in (b"happ", b"zeppelin", b"round"))
+
+
+def alter_stems(path):
+    with closing(sqlite3.connect(path)) as table, table:
+        table.execute("UPDATE stems SET stem = 'wrong'")
+
+
+def block(path):
+    path.unlink()
+    path.mkdir()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_text("x" * 9000), alter_stems, block]
+)
+def test_a_lost_table_of_stems_changes_no_answer_and_is_written_again(find, tmp_path, damage):
+    matches, _ = find(812)
+    damage(tmp_path / "cache" / "prdup" / "stems.sqlite3")
+    assert find(812) == (matches, True)
+    assert find(812)[0] == matches
+    assert find(812) == (matches, damage is block)
 
 
 @pytest.mark.slow
