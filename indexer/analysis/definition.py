@@ -26,8 +26,10 @@ STOP_WORDS: frozenset[str] = frozenset(ANALYZER["stop_words"])
 
 def index_definitions() -> Any:
     """Return `index.json` with the analyzer filled into its blanks."""
+    words = ANALYZER["word_characters"]
     blanks = {
-        "<TOKEN_PATTERN>": TOKEN_PATTERN,
+        # Java tries the ranges of a class one by one, so ASCII is settled before any of them.
+        "<TOKEN_PATTERN>": TOKEN_PATTERN.replace(words, rf"\w[[^\x00-\x7f]&&[{words}]]"),
         "<BIGRAM_PATTERN>": BIGRAM_PATTERN,
         "<UNSTEMMED_PATTERN>": UNSTEMMED_PATTERN,
         "<STOP_WORDS>": sorted(STOP_WORDS),

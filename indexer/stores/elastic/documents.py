@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, field_of, offsets_of
+from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, field_of, offsets_of, run_bounds
+from indexer.analysis.definition import read_mapping
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
-from indexer.analysis.tfidf import tf
+from indexer.analysis.tfidf import idf, tf
 from indexer.model import Record
 from indexer.stores.codec import decode_record, encode_record
 from indexer.stores.elastic.transport import Json
@@ -18,16 +19,20 @@ from indexer.stores.elastic.transport import Json
 # `text_bag` is a header and then the entries of TEXT_FIELDS; `other_bag` holds the rest. An entry is a key
 # with its count in the top byte, and repeats when the count is larger than that.
 TEXT_BAG = ("text_bag",)
-ROW = ("text_bag", "other_bag", "generation")
-_HEADER = np.dtype([("number", "<i8"), ("times", "<f8", 2), ("inverse_norms", "<f8", len(FIELDS))])
+ROW = ("text_bag", "other_bag")
+_HEADER = np.dtype(
+    [("number", "<i8"), ("times", "<f8", 2), ("generation", "<i8"), ("norms", "<f4", len(FIELDS))]
+)
 _COUNT_SHIFT = 56
 _MOST = 127
-FIRST_FEATURE = len(TEXT_FIELDS) << HASH_BITS
+FIRST_OTHER_KEY = len(TEXT_FIELDS) << HASH_BITS
 
-_LETTERS = np.frombuffer(f"{ascii_letters}{digits}-_".encode(), np.uint8)
-# Members of one width let NumPy write the JSON of millions at once.
-_MEMBER = np.frombuffer(b'"KKKKKKKKKK":0.00000,', np.uint8)
-_NAME, _DECIMALS = slice(1, 11), range(15, 20)
+_TOKEN_FIELDS = read_mapping("index")["pulls"]["mappings"]["properties"]["tokens"]["properties"]
+SEARCHED = np.array([field.name in _TOKEN_FIELDS for field in FIELDS])
+_LETTERS = np.frombuffer(f"{ascii_letters}{digits}-+".encode(), np.uint8)
+_TOKEN_WIDTH = 7  # with its space. Two keys seldom share a token, and then only add a poor candidate.
+# A field whose terms average less than this share of the highest idf scores as though they reached it.
+_LEAST_IDF = 0.4
 
 
 def record_fields(pull: Record) -> Json:
@@ -39,8 +44,6 @@ def record_fields(pull: Record) -> Json:
         "number": pull.number,
         "open": pull.is_open if pull.state else [True, False],  # an unknown state may be either
         "has_diff": pull.diff is not None,
-        "title": pull.title,
-        "description": pull.body,
     }
 
 
@@ -55,20 +58,22 @@ def digests(bags: Bags) -> list[int]:
     return [xxh3_64_intdigest(bags.keys[start:end].tobytes(), seed=n) >> 33 for n, (start, end) in spans]
 
 
-def term_fields(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[Json]:
-    """Yield the derived fields of each row's document."""
+def term_fields(repo: str, bags: Bags, inverse_norms: Floats, size: int, generation: int) -> Iterator[Json]:
+    """Yield the derived fields of each row's document, under the frequencies of one size and generation."""
     headers = np.empty(len(bags), _HEADER)
-    headers["number"], headers["times"], headers["inverse_norms"] = bags.numbers, bags.times, inverse_norms
+    headers["number"], headers["times"] = bags.numbers, bags.times
+    headers["generation"], headers["norms"] = generation, inverse_norms
     entries, places = _entries(bags)
-    text_keys = (bags.keys < FIRST_FEATURE).nonzero()[0]
+    text_keys = (bags.keys < FIRST_OTHER_KEY).nonzero()[0]
     middles = bags.offsets[:-1] + np.diff(text_keys.searchsorted(bags.offsets))
     starts, text_ends = (8 * places[bags.offsets]).tolist(), (8 * places[middles]).tolist()
     text_norms = inverse_norms[:, : len(TEXT_FIELDS)].tolist()
-    derived = zip(digests(bags), _rank_features(repo, bags, inverse_norms), strict=True)
-    for row, (digest, features) in enumerate(derived):
+    derived = zip(digests(bags), _token_fields(repo, bags, inverse_norms, size), strict=True)
+    for row, (digest, tokens) in enumerate(derived):
         yield {
             "digest": digest,
-            "keys": features,
+            "checksum": digest,  # which a `_reindex` drops along with the terms
+            "tokens": tokens,
             "inverse_norm": dict(zip(TEXT_FIELDS, text_norms[row], strict=True)),
             "text_bag": headers[row : row + 1].tobytes() + entries[starts[row] : text_ends[row]],
             "other_bag": entries[text_ends[row] : starts[row + 1]] or None,
@@ -90,8 +95,8 @@ def doc_values(fields: Sequence[str]) -> Json:
     return {"stored_fields": "_none_", "docvalue_fields": fields}
 
 
-def read_bags(found: Sequence[Json]) -> tuple[Bags, Floats]:
-    """Return the rows and inverse norms of hits that carry the doc values of TEXT_BAG or ROW."""
+def read_bags(found: Sequence[Json]) -> tuple[Bags, Floats, Ints]:
+    """Return the rows, inverse norms and generations of hits that carry the doc values of TEXT_BAG or ROW."""
     blobs = [binary(hit, "text_bag") + binary(hit, "other_bag") for hit in found]
     headers = np.frombuffer(b"".join([blob[: _HEADER.itemsize] for blob in blobs]), _HEADER)
     entries = np.frombuffer(b"".join([blob[_HEADER.itemsize :] for blob in blobs]), "<i8")
@@ -103,8 +108,8 @@ def read_bags(found: Sequence[Json]) -> tuple[Bags, Floats]:
         starts = bounds.nonzero()[0]
         keys, counts = keys[starts[:-1]], np.add.reduceat(counts, starts[:-1])
         offsets = starts.searchsorted(offsets)
-    numbers, times, inverse_norms = (headers[name].copy() for name in ("number", "times", "inverse_norms"))
-    return Bags(numbers, times, offsets, keys, counts), inverse_norms
+    bags = Bags(headers["number"].copy(), headers["times"].copy(), offsets, keys, counts)
+    return bags, headers["norms"].astype(np.float64), headers["generation"]
 
 
 def binary(hit: Json, field: str) -> bytes:
@@ -112,28 +117,31 @@ def binary(hit: Json, field: str) -> bytes:
     return msgspec.convert(text + "=" * (-len(text) % 4), bytes)  # some servers leave the padding off
 
 
-def feature_names(repo: str, keys: Ints) -> list[str]:
-    return [name.decode() for name in _names(repo, keys).view("S10").ravel().tolist()]
+def spell(repo: str, keys: Ints, copies: Ints | int = 1) -> str:
+    """Write keys as tokens of a repository's own, so that a search never walks another's postings."""
+    bits = keys ^ xxh3_64_intdigest(repo.encode()) >> 1
+    letters = np.full((len(keys), _TOKEN_WIDTH), ord(" "), np.uint8)
+    for column in range(_TOKEN_WIDTH - 1):
+        letters[:, column] = _LETTERS.take(bits >> 6 * column & 63)
+    return letters.repeat(copies, axis=0).tobytes().decode()
 
 
-def _rank_features(repo: str, bags: Bags, inverse_norms: Floats) -> Iterator[msgspec.Raw]:
-    """Yield each row's keys beyond TEXT_FIELDS as JSON, each with its tf times the inverse norm."""
-    places = (bags.keys >= FIRST_FEATURE).nonzero()[0]
-    keys = bags.keys[places]
-    fields = field_of(keys)
-    values = tf(bags.counts[places], fields) * inverse_norms[bags.rows()[places], fields]
-    scaled = (values * 1e5).round().clip(1, 99_999).astype(np.int32)
-    members = np.tile(_MEMBER, (len(keys), 1))
-    members[:, _NAME] = _names(repo, keys)
-    for column in reversed(_DECIMALS):
-        scaled, digit = np.divmod(scaled, 10)
-        members[:, column] = digit + ord("0")
-    text = members.tobytes()
-    for start, end in pairwise((places.searchsorted(bags.offsets) * len(_MEMBER)).tolist()):
-        yield msgspec.Raw(b"{%s}" % text[start:end][:-1])
+def _token_fields(repo: str, bags: Bags, inverse_norms: Floats, size: int) -> list[Json]:
+    """Return each row's searched fields, as texts in which the root of a token's share is its weight.
 
-
-def _names(repo: str, keys: Ints) -> Ints:
-    """Spell keys in a repository's own way, so that a search never walks another's postings."""
-    bits = keys ^ xxh3_64_intdigest(repo.encode()) >> 4
-    return np.stack([_LETTERS.take(bits >> shift & 63) for shift in range(0, 60, 6)], axis=1)
+    A token comes tf squared times, and padding makes the length proportional to the squared norm. The engine
+    indexes that far faster than rank features, and rounds the length by at most 3% of a score.
+    """
+    places = SEARCHED.take(field_of(bags.keys)).nonzero()[0]
+    fields = field_of(keys := bags.keys[places])
+    copies = (tf(bags.counts[places], fields) ** 2).round().astype(np.int64)
+    text, cells = spell(repo, keys, copies), bags.rows()[places] * len(FIELDS) + fields
+    bounds = run_bounds(cells)
+    cells, ends = cells[bounds[:-1]], offsets_of(copies)[bounds]
+    lengths = (inverse_norms.take(cells) * _LEAST_IDF * idf(np.array(1), size)) ** -2
+    padding = (lengths.round() - np.diff(ends)).astype(int).tolist()
+    rows: list[Json] = [{} for _ in range(len(bags))]
+    spans = pairwise((ends * _TOKEN_WIDTH).tolist())
+    for cell, (start, end), more in zip(cells.tolist(), spans, padding, strict=True):
+        rows[cell // len(FIELDS)][FIELDS[cell % len(FIELDS)].name] = text[start:end] + "_ " * more
+    return rows

@@ -14,8 +14,8 @@ import numpy as np
 
 from indexer.analysis import tfidf
 from indexer.analysis.bags import Bags, Floats, Ints, run_bounds
-from indexer.stores.elastic.documents import FIRST_FEATURE, ROW, binary, digests, doc_values, read_bags
-from indexer.stores.elastic.shard import Shard, Stats
+from indexer.stores.elastic.documents import FIRST_OTHER_KEY, ROW, binary, digests, doc_values, read_bags
+from indexer.stores.elastic.shard import HAS_TERMS, Shard, Stats
 from indexer.stores.elastic.transport import Json
 
 PAGE_KEYS = 32_768
@@ -121,14 +121,14 @@ class Frequencies:
 
     def match(self, stats: Stats) -> bool:
         ours = (self.generation, self.size, self.snapshot.checksum + self.recent.checksum)
-        return ours == (stats.generation, stats.size, stats.checksum)
+        return ours == (stats.generation, stats.analysed, stats.checksum)
 
 
 class FrequencyTable:
     """Follows a collection's frequencies on the cluster. With `text_only`, it fetches far fewer pages."""
 
     def __init__(self, shard: Shard, text_only: bool = False) -> None:
-        self.shard, self._end = shard, FIRST_FEATURE if text_only else 2**62
+        self.shard, self._end = shard, FIRST_OTHER_KEY if text_only else 2**62
         self._known, self._loading = Frequencies(), Lock()
 
     def at(self, stats: Stats) -> Frequencies:
@@ -207,9 +207,9 @@ class FrequencyTable:
 
     def _recount(self, known: Frequencies, stats: Stats) -> Frequencies:
         def counted(page: list[Json]) -> Counts:
-            recent = sum(hit["fields"]["generation"][0] >= known.generation for hit in page)
-            return count(read_bags(page)[0], recent)
+            bags, _, generations = read_bags(page)
+            return count(bags, int((generations >= known.generation).sum()))
 
-        counts = total(map(counted, self.shard.pull_pages(**doc_values(ROW))))
+        counts = total(map(counted, self.shard.pull_pages(HAS_TERMS, **doc_values(ROW))))
         lag = known.snapshot.lag + max(counts.lag, abs(counts.size - known.snapshot.size))
         return Frequencies(stats.generation, replace(counts, lag=lag), recounted=True)

@@ -3,22 +3,25 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import TYPE_CHECKING
 
+from indexer.analysis.bags import Bags, Floats, Ints
+from indexer.analysis.tfidf import Vector
 from indexer.errors import StoreError
-from indexer.model import Record
+from indexer.model import PullRequest, Record
 from indexer.stores.codec import salvaged
 from indexer.stores.elastic.connection import Settings
 from indexer.stores.elastic.documents import read_record
 from indexer.stores.elastic.entries import ClusterEntries, ConvertedNotes
 from indexer.stores.elastic.frequencies import FrequencyTable
 from indexer.stores.elastic.indices import VERSION, PullIndex
-from indexer.stores.elastic.searcher import Collection
+from indexer.stores.elastic.searcher import Collection, Searcher
 from indexer.stores.elastic.shard import Alias, Shard, Stats
 from indexer.stores.elastic.writing import BATCH, Writer
 from indexer.stores.protocol import Marks, Snapshot
@@ -113,6 +116,29 @@ def _differences(source: Shard, then: Versions, now: Versions) -> tuple[list[int
     return [number for number in then if then[number] != now.get(number)], _Records(source, fresh)
 
 
+class CopySearcher(Searcher):
+    """Reads records from the cluster, and terms from a copy that is not made until they are needed."""
+
+    def __init__(
+        self, collection: Collection, stats: Stats, marks: Marks, copy: Callable[[], Snapshot]
+    ) -> None:
+        super().__init__(collection, stats, marks)
+        # Format 1's catalog has no digests, so this revision has its names looked up for each query.
+        self._copy, self.catalog_revision = cache(copy), object()
+
+    def frequencies(self, keys: Ints) -> Ints:
+        return self._copy().frequencies(keys)
+
+    def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
+        return self._copy().nearest_text(pull, query, limit, before)
+
+    def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
+        return self._copy().candidates(query, limit, before)
+
+    def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
+        return self._copy().rows(numbers)
+
+
 class LocalCopy:
     """Answers searches from a temporary embedded store, which follows the repositories asked for."""
 
@@ -121,7 +147,7 @@ class LocalCopy:
         self._copied: dict[str, Versions] = {}
         self._copying = Lock()
 
-    def snapshot(self, collection: Collection, stats: Stats, marks: Marks) -> Snapshot:
+    def snapshot(self, collection: Collection) -> Snapshot:
         with self._copying:
             if not self._opened:
                 from indexer.stores.embedded import EmbeddedStore  # most commands on a cluster never need it
@@ -135,10 +161,7 @@ class LocalCopy:
                     store.remove(shard.repo, outdated)
                 store.add(shard.repo, fresh)
                 self._copied[shard.repo] = versions
-            snapshot = store.snapshot(shard.repo)
-            # Format 1's catalog has no digests, so this revision has its names looked up for each query.
-            snapshot.marks, snapshot.indexed_at, snapshot.catalog_revision = marks, stats.indexed_at, object()
-            return snapshot
+            return store.snapshot(shard.repo)
 
     def close(self) -> None:
         if self._opened:

@@ -7,17 +7,17 @@ import numpy as np
 
 from indexer.analysis.analyzer import analyze
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, term_key
-from indexer.analysis.fields import TEXT_FIELDS
+from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import Vector, cosines, idf
 from indexer.model import MAX_NUMBER, PullRequest, Record
 from indexer.stores.elastic.documents import (
-    FIRST_FEATURE,
+    FIRST_OTHER_KEY,
     ROW,
     TEXT_BAG,
     doc_values,
-    feature_names,
     read_bags,
     read_record,
+    spell,
 )
 from indexer.stores.elastic.frequencies import Frequencies, FrequencyTable
 from indexer.stores.elastic.shard import Shard, Stats
@@ -28,9 +28,7 @@ from indexer.stores.protocol import Marks
 MAX_TERMS = 950
 # How many to rescore when the engine's order is a poor guide.
 WIDE_POOL = 1000
-# The scripted similarity is not safe for segments that are searched in parallel. Sorting by a field
-# keeps Elasticsearch from that, and any `terminate_after` keeps OpenSearch from it.
-_ONE_THREAD: Json = {"sort": ["_score", "number"], "terminate_after": MAX_NUMBER}
+SPARE = 10  # rows that are fetched beyond those wanted
 
 
 class Collection:
@@ -56,7 +54,8 @@ class Searcher:
     """Searches one collection. Its frequencies are not fetched until they are needed."""
 
     def __init__(self, collection: Collection, stats: Stats, marks: Marks) -> None:
-        self.size, self.marks, self.catalog_revision = stats.size, marks, stats.catalog
+        self.size, self.marks = stats.size, marks
+        self.catalog_revision: object = stats.catalog
         self.indexed_at, self.versions = stats.indexed_at, collection.versions
         self._collection, self._shard, self._stats = collection, collection.shard, stats
         self._expected: Sequence[int] = ()
@@ -73,17 +72,16 @@ class Searcher:
         return {number: read_record(found[number], diff=diffs) for number in numbers if number in found}
 
     def frequencies(self, keys: Ints) -> Ints:
-        return (self._all if len(keys) and keys[-1] >= FIRST_FEATURE else self._text).get(keys)
+        return (self._all if len(keys) and keys[-1] >= FIRST_OTHER_KEY else self._text).get(keys)
 
     def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
         sent, left_out = _heaviest(query, self.size)
         clauses = _cosine_clauses(pull, sent)
         matching = {"query": self._shard.where(*_below(before), should=clauses, minimum_should_match=1)}
-        matching |= _ONE_THREAD
-        pool = max(2 * limit + 10, WIDE_POOL if self._text.stale_norms else 0)
+        pool = max(2 * limit + SPARE, WIDE_POOL if self._text.stale_norms else 0)
         while True:
-            found = self._best(matching, pool, TEXT_BAG) if clauses else []
-            bags, norms = read_bags(found)
+            found = self._best(matching, pool, TEXT_BAG, "asc") if clauses else []
+            bags, norms, _ = read_bags(found)
             live = self._text.inverse_norms(bags)
             exact = cosines(query, bags, live)[:, : len(TEXT_FIELDS)]
             if len(found) < pool or (left_out and pool >= WIDE_POOL):
@@ -94,26 +92,30 @@ class Searcher:
             pool *= 4
 
     def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
+        tokens, fields = spell(self._shard.id(""), query.keys).split(), field_of(query.keys).tolist()
         clauses = [
-            {"rank_feature": {"field": f"keys.{name}", "linear": {}, "boost": weight}}
-            for name, weight in zip(
-                feature_names(self._shard.id(""), query.keys), query.weights.tolist(), strict=True
-            )
+            {"term": {f"tokens.{FIELDS[field].name}": {"value": token, "boost": weight}}}
+            for field, token, weight in zip(fields, tokens, query.weights.tolist(), strict=True)
         ]
         # A filter inside the query would put Lucene on a path that is three times slower.
         matching = {
             "query": {"bool": {"should": clauses}},
             "post_filter": self._shard.where(*_below(before)),
         }
-        found = self._best(matching, limit, ROW) if clauses else []  # no clause matches everything
-        return self._with_norms(found)
+        # The engine's scores are a little off, so the last places are decided here.
+        bags, norms = self._with_norms(self._best(matching, limit + SPARE, ROW, "desc") if clauses else [])
+        best = np.argsort(-cosines(query, bags, norms).sum(axis=1).round(6), kind="stable")[:limit]
+        return bags.take(best), norms[best]
 
     def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
         return self._with_norms(self._shard.rows(numbers))
 
-    def _best(self, matching: Json, limit: int, parts: Sequence[str]) -> list[Json]:
+    def _best(self, matching: Json, limit: int, parts: Sequence[str], ties: str) -> list[Json]:
         size = min(limit, self.size + 100)  # with room for rows written since
-        return self._shard.hits({**matching, "size": size, **doc_values(parts)})
+        # A scripted similarity is not safe for segments that are searched in parallel. Sorting by a field
+        # keeps Elasticsearch from that, and any `terminate_after` keeps OpenSearch from it.
+        one_thread = {"sort": ["_score", {"number": ties}], "terminate_after": MAX_NUMBER}
+        return self._shard.hits({**matching, **one_thread, "size": size, **doc_values(parts)})
 
     @cached_property
     def _all(self) -> Frequencies:
@@ -124,9 +126,9 @@ class Searcher:
         return self._collection.text_table.at(self._stats)
 
     def _with_norms(self, found: list[Json]) -> tuple[Bags, Floats]:
-        (bags, norms), frequencies = read_bags(found), self._all
+        (bags, norms, generations), frequencies = read_bags(found), self._all
         # Recent rows hold the rare terms that have just become less rare, so their norms lag the most.
-        recent = np.array([hit["fields"]["generation"][0] for hit in found]) >= frequencies.generation
+        recent = generations >= frequencies.generation
         if len(rows := (recent | frequencies.stale_norms).nonzero()[0]):
             norms[rows] = frequencies.inverse_norms(bags.take(rows))
         return bags, norms

@@ -17,8 +17,9 @@ from indexer.stores.elastic.documents import ROW, doc_values, read_record
 from indexer.stores.elastic.transport import Json, refusal, until_deadline
 
 PAGE = 1000
-_SUMMED = ("indexed_at", "latest_generation", "digest", "inverse_norm.title", "mark_digest", "catalog_digest")
+_SUMMED = ("indexed_at", "latest_generation", "checksum", "mark_digest", "catalog_digest")
 _IS_PULL = {"term": {"kind": "pull"}}
+HAS_TERMS = {"exists": {"field": "checksum"}}
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,18 @@ class Stats(NamedTuple):
     indexed_at: datetime  # the epoch for an unknown collection
     generation: int  # of the latest snapshot
     size: int
-    checksum: int  # the sum of the documents' digests
-    searchable: bool  # False after a `_reindex`, which copies only what is in `_source`
+    analysed: int  # how many of them have their terms, which a first load and a `_reindex` leave out
+    checksum: int  # the sum of their digests
     marks: tuple[int, int]  # changes when they do
     catalog: tuple[int, int]  # likewise
 
     @property
     def listed(self) -> bool:
         return bool(self.indexed_at.timestamp())
+
+    @property
+    def searchable(self) -> bool:
+        return self.analysed == self.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,15 +157,16 @@ class Shard(Alias):
         return self.aggregate({"writes": {"stats": {"field": "_seq_no"}}})
 
     def stats(self) -> Stats:
-        body = {"size": 0, "query": {"terms": {"repo": [self.repo, CATALOG]}}}
-        body["aggs"] = {field: {"stats": {"field": field}} for field in _SUMMED}
+        sums = {field: {"stats": {"field": field}} for field in _SUMMED}
+        records = {"size": {"value_count": {"field": "has_diff"}}}
+        body = {"size": 0, "query": {"terms": {"repo": [self.repo, CATALOG]}}, "aggs": sums | records}
         found = replace(self, name=f"{self.name},{self.metadata}").search(body)["aggregations"]
         return Stats(
             indexed_at=datetime.fromtimestamp(found["indexed_at"]["max"] or 0, UTC),
             generation=int(found["latest_generation"]["max"] or 0),
-            size=found["digest"]["count"],
-            checksum=int(found["digest"]["sum"]),
-            searchable=found["inverse_norm.title"]["count"] == found["digest"]["count"],
+            size=found["size"]["value"],
+            analysed=found["checksum"]["count"],
+            checksum=int(found["checksum"]["sum"]),
             marks=(found["mark_digest"]["count"], int(found["mark_digest"]["sum"])),
             catalog=(found["catalog_digest"]["count"], int(found["catalog_digest"]["sum"])),
         )
@@ -186,7 +192,8 @@ class Shard(Alias):
         """Return hits that carry the term counts of those of the records that exist."""
         valid = [int(number) for number in numbers if 0 < number <= MAX_NUMBER]
         batches = ({"terms": {"number": valid[start : start + PAGE]}} for start in range(0, len(valid), PAGE))
-        return [hit for some in batches for page in self.pull_pages(some, **doc_values(ROW)) for hit in page]
+        pages = (page for some in batches for page in self.pull_pages(some, HAS_TERMS, **doc_values(ROW)))
+        return list(chain.from_iterable(pages))
 
     def versions(self) -> dict[int, int]:
         """Map each record's number to a name for its last write, which no other index gives it."""

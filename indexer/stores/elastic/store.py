@@ -18,7 +18,7 @@ from indexer.stores.elastic import indices
 from indexer.stores.elastic.connection import read_settings
 from indexer.stores.elastic.entries import ClusterEntries, ConvertedNotes, revision_of
 from indexer.stores.elastic.indices import PullIndex
-from indexer.stores.elastic.reindex import LocalCopy, rebuild
+from indexer.stores.elastic.reindex import CopySearcher, LocalCopy, rebuild
 from indexer.stores.elastic.searcher import Collection, Searcher
 from indexer.stores.elastic.shard import Stats
 from indexer.stores.elastic.transport import IndexGoneError, T, connect
@@ -29,7 +29,7 @@ CACHED_COLLECTIONS = 64
 # Inside `loading`, these are the collections whose upkeep has been put off.
 _put_off = ContextVar[set[str] | None]("put_off", default=None)
 _OLDER = "An older prdup wrote %s, so searches are slower until `prdup index` upgrades it."
-_COPIED = "A `_reindex` dropped the searchable fields of %s, so searches are slower until `prdup index` runs."
+_BARE = "A first sync or a `_reindex` left terms out of %s, so searches are slower until `prdup index` ends."
 
 
 class ElasticStore:
@@ -95,7 +95,13 @@ class ElasticStore:
             cached.marks = _, marks = revision_of(made.values()), decisions(made)
         if index.version == indices.VERSION and stats.searchable:
             return Searcher(cached, stats, marks)
-        return self._local_copy.snapshot(cached, stats, marks)
+
+        def copy() -> Snapshot:
+            if index.version == indices.VERSION:
+                self._warn_once(_BARE, str(self._settings))
+            return self._local_copy.snapshot(cached)
+
+        return CopySearcher(cached, stats, marks, copy)
 
     def records(self, collection: str, *, diffs: bool = True, only_open: bool = False) -> Iterator[Record]:
         return self._known(collection)[0].shard(collection).records(diffs=diffs, only_open=only_open)
@@ -172,8 +178,8 @@ class ElasticStore:
         index, stats = self._on_index(lambda index: (index, index and index.shard(collection).stats()))
         if not (index and stats and stats.listed):
             raise UnknownRepositoryError(collection)
-        if index.is_older or not stats.searchable:
-            self._warn_once(_OLDER if index.is_older else _COPIED, str(self._settings))
+        if index.is_older:
+            self._warn_once(_OLDER, str(self._settings))
         return index, stats
 
     def _entries(self, index: PullIndex) -> ClusterEntries | ConvertedNotes:
@@ -206,10 +212,8 @@ class ElasticStore:
                 f"Another build of prdup, with other analysis at the same revision, wrote {self._settings}. "
                 "This one can only read it. Index with that build or a later release."
             )
-        if not (stats := index.shard(collection).stats()).searchable:
-            self._upgraded(lambda found: found.index == index.index)
-            return self._writer(collection, indexed_at)
-        return Writer(self._collection(index.shard(collection)).table, stats, indexed_at, _put_off.get())
+        shard = index.shard(collection)
+        return Writer(self._collection(shard).table, shard.stats(), indexed_at, _put_off.get())
 
     def _on_index(self, work: Callable[[PullIndex | None], T]) -> T:
         """Do `work` on the current index, and look that up again if a rebuild has replaced it."""

@@ -36,6 +36,7 @@ class Writer:
     """Carries out one `add` or `remove`. When that returns, every search sees it.
 
     Given `put_off`, it leaves snapshots and norms for later, and enters the collection there if they are due.
+    In a new collection it leaves the terms too, because every norm would have to be written again.
     """
 
     def __init__(
@@ -51,14 +52,18 @@ class Writer:
         self._written: set[int] = set()
         if not stats.listed:
             self._shard.write([self._listing()])  # so that a killed first load is listed, and can be removed
-        self._frequencies = table.at(stats)
+        self._bare = not stats.searchable or (put_off is not None and not stats.size)
+        self._frequencies = Frequencies(stats.generation, recounted=True) if self._bare else table.at(stats)
+        self._empty = not stats.size
 
     def add(self, records: Iterable[Record], numbers: Counter[int]) -> Changes:
         """Store records, which a conflict makes it read again. `numbers` says how many have each number."""
 
         def write_the_rest() -> None:
             nonlocal numbers
-            if numbers := Counter({n: numbers[n] for n in self._write(_arrivals(records, numbers))}):
+            write = self._write_bare if self._bare else self._write
+            if numbers := Counter({n: numbers[n] for n in write(_arrivals(records, numbers))}):
+                self._empty = False
                 raise TransientError(f"Other writers keep changing #{min(numbers)}.")
 
         until_deadline(write_the_rest)
@@ -70,21 +75,31 @@ class Writer:
 
     def remove(self, numbers: Sequence[int]) -> int:
         self._shard.write([self._listing()])  # shows what a killed write left
-        bags, _ = read_bags(self._shard.rows(numbers))
-        self._shard.delete(map(self._shard.id, bags.numbers.tolist()), refresh=False)
-        self._commit(-count(bags, len(bags)), renewed=False)
+        held = self._shard.sources(numbers, diffs=False)
+        bags = read_bags(self._shard.rows(list(held)))[0]
+        self._shard.delete(map(self._shard.id, held), refresh=self._bare)
+        if not self._bare:
+            self._commit(-count(bags, len(bags)), renewed=False)
         self._renew_norms()
-        return len(bags)
+        return len(held)
 
     def _renew_norms(self) -> None:
         now = self._frequencies
         # A longer write renews them a little early, so that the write of one record seldom has to.
-        due = now.stale_norms or (len(self._written) != 1 and now.lag > now.size * MAX_LAG * 0.8)
+        due = (
+            self._bare or now.stale_norms or (len(self._written) != 1 and now.lag > now.size * MAX_LAG * 0.8)
+        )
         if self._put_off is not None:
             self._put_off.update([self._shard.repo] if due or now.snapshot_due else [])
         elif due:
-            others = sorted(self._shard.versions().keys() - self._written)
+            self._empty, others = False, sorted(self._shard.versions().keys() - self._written)
             self._write(((number, []) for number in others), renewing=True)
+
+    def _write_bare(self, arrivals: Arrivals) -> list[int]:
+        """Write records without their terms, and return the numbers that met a conflict."""
+        conflicts = self._send(writes for writes, _, _ in self._combine(arrivals))
+        self._shard.write([self._listing()])
+        return conflicts
 
     def _write(self, arrivals: Arrivals, *, renewing: bool = False) -> list[int]:
         """Write documents, or with no records their norms, and return the numbers that met a conflict."""
@@ -101,55 +116,64 @@ class Writer:
                 change = total(changes())
                 file.seek(0)
                 after = self._frequencies.plus({0: change})
-                conflicts = self._send(iter(lambda: pickle.load(file), None), after)
+                planned = iter(lambda: pickle.load(file), None)
+                conflicts = self._send(self._with_terms(writes, bags, after) for writes, bags in planned)
         except OSError as error:
             raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
         self._commit(change, renewed=renewing or (after.stale_norms and len(self._written) >= after.size))
         return conflicts
 
+    def _combine(self, arrivals: Arrivals) -> Iterator[tuple[list[_Write], list[Record], list[Json | None]]]:
+        """Yield batches of writes, with the records that they store and the documents that they replace."""
+        shard = self._shard
+        while batch := dict(islice(arrivals, BATCH)):
+            # In an empty collection, a conflict will tell of any document that is there after all.
+            found = {} if self._empty else shard.get(list(map(shard.id, batch)))
+            pulls, writes, replaced = [], [], []
+            for number, records in batch.items():
+                document, outcomes = found.get(shard.id(number)), []
+                pull = stored = next(salvaged(read_record, [document] if document else []), None)
+                for arriving in records:
+                    pull, outcome = update(pull, arriving)
+                    outcomes.append(outcome)
+                if pull is None or (outcomes and pull == stored):
+                    self._outcomes.update(outcomes)
+                    continue
+                action = shard.action(number, "pull", record_fields(pull)) | write_guard(document)
+                writes.append(_Write(outcomes, action))
+                pulls.append(pull)
+                replaced.append(None if self._bare else document)  # nothing of it has been counted
+            if pulls:
+                yield writes, pulls, replaced
+
     def _plan(self, arrivals: Arrivals) -> Iterator[tuple[list[_Write], Bags, Counts]]:
         """Yield batches of writes, each with its term counts and its change in frequencies."""
-        shard, before = self._shard, self._frequencies
-        waiting: deque[tuple[list[_Write], list[Json | None]]] = deque()
+        waiting: deque[tuple[list[_Write], list[Record], list[Json | None]]] = deque()
 
         def combined() -> Iterator[list[Record]]:
-            while batch := dict(islice(arrivals, BATCH)):
-                # In an empty collection, a conflict will tell of any document that is there after all.
-                found = shard.get(list(map(shard.id, batch))) if before.size else {}
-                pulls, writes, replaced = [], [], []
-                for number, records in batch.items():
-                    document, outcomes = found.get(shard.id(number)), []
-                    pull = stored = next(salvaged(read_record, [document] if document else []), None)
-                    for arriving in records:
-                        pull, outcome = update(pull, arriving)
-                        outcomes.append(outcome)
-                    if pull is None or (outcomes and pull == stored):
-                        self._outcomes.update(outcomes)
-                        continue
-                    source = record_fields(pull) | {"generation": before.generation}
-                    writes.append(
-                        _Write(outcomes, shard.action(number, "pull", source) | write_guard(document))
-                    )
-                    pulls.append(pull)
-                    replaced.append(document)
-                if pulls:
-                    waiting.append((writes, replaced))
-                    yield pulls
+            for batch in self._combine(arrivals):
+                waiting.append(batch)
+                yield batch[1]
 
         for bags in count_batches(combined()):
-            writes, replaced = waiting.popleft()
+            writes, pulls, replaced = waiting.popleft()
+            for write, pull in zip(writes, pulls, strict=True):
+                write.action["_source"] |= {"title": pull.title, "description": pull.body}
             self._written.update(bags.numbers.tolist())
             yield writes, bags, _change(bags, replaced)
 
-    def _send(self, batches: Iterable[tuple[list[_Write], Bags]], frequencies: Frequencies) -> list[int]:
-        """Encode each batch while the server indexes the last ones, and return the numbers in conflict."""
+    def _with_terms(self, writes: list[_Write], bags: Bags, now: Frequencies) -> list[_Write]:
+        rows = term_fields(self._shard.id(""), bags, now.inverse_norms(bags), now.size, now.generation)
+        for write, row in zip(writes, rows, strict=True):
+            write.action["_source"] |= row
+        return writes
+
+    def _send(self, batches: Iterable[list[_Write]]) -> list[int]:
+        """Prepare each batch while the server indexes the last ones, and return the numbers in conflict."""
         conflicts: list[int] = []
         sent: deque[tuple[list[_Write], Future[list[Json]]]] = deque()
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
-            for writes, bags in batches:
-                rows = term_fields(self._shard.id(""), bags, frequencies.inverse_norms(bags))
-                for write, row in zip(writes, rows, strict=True):
-                    write.action["_source"] |= row
+            for writes in batches:
                 if len(sent) == IN_FLIGHT:
                     conflicts += self._settle(*sent.popleft())
                 sent.append((writes, pool.submit(self._shard.bulk, [write.action for write in writes])))
@@ -185,7 +209,7 @@ def _arrivals(records: Iterable[Record], wanted: Counter[int]) -> Arrivals:
 
 def _change(bags: Bags, replaced: list[Json | None]) -> Counts:
     """Return the change in frequencies when each row takes the place of a document, or of none."""
-    old = [document and document["_source"]["digest"] for document in replaced]
+    old = [document and document["_source"].get("digest") for document in replaced]
     rows = [row for row, digest in enumerate(digests(bags)) if digest != old[row]]
     lost = count_terms(list(salvaged(read_record, filter(None, (replaced[row] for row in rows)))))
     gained = count(bags if len(rows) == len(bags) else bags.take(np.array(rows, int)), len(rows))

@@ -68,12 +68,14 @@ def test_the_compose_file_runs_a_version_that_the_workflow_tests_and_the_manual_
         assert version in (ROOT / file).read_text()
 
 
-def test_the_scripted_similarity_never_runs_on_segments_in_parallel(elastic_url):
+@pytest.mark.parametrize(("method", "ties"), [("tfidf", "asc"), ("full", "desc")])
+def test_a_scripted_similarity_never_runs_on_segments_in_parallel(elastic_url, method, ties):
     with proxy_for(elastic_url) as proxy, Index(proxy.url) as index, closing(client_for(elastic_url)) as raw:
         index.add(REPO, random_pulls(range(1, 301)))
-        index.find(REPO, 5, method="tfidf")
-        [body] = [json.loads(request.body) for request in proxy.requests if b"function_score" in request.body]
-        assert body["sort"] == ["_score", "number"]  # Elasticsearch's own source makes this sequential
+        index.find(REPO, 5, method=method)
+        [body] = [json.loads(request.body) for request in proxy.requests if b"_score" in request.body]
+        # Elasticsearch's own source makes this sequential.
+        assert body["sort"] == ["_score", {"number": ties}]
         if raw.info()["version"].get("distribution") == "opensearch":
             forced = {"index.search.concurrent_segment_search.mode": "all"}
             raw.indices.put_settings(index=name_of(elastic_url), settings=forced)
@@ -105,7 +107,7 @@ def test_an_operators_reindex_loses_nothing(elastic_url, caplog):
             index.find(REPO, 9)
         raw.indices.put_alias(index=new, name=f"{name}.v-copy")
         assert (assert_sound(elastic_url), index.find(REPO, 9)[0].number) == (pulls, best)
-        assert "`_reindex` dropped" in caplog.text
+        assert "`_reindex` left terms out" in caplog.text
         index.add(REPO, [])
         caplog.clear()
         assert (assert_sound(elastic_url), index.find(REPO, 9)[0].number, caplog.text) == (pulls, best, "")

@@ -16,11 +16,14 @@ from msgspec import structs
 
 from indexer import Index, PullRequest
 from indexer.analysis.bags import count_terms, field_of
-from indexer.analysis.fields import TEXT_FIELDS
+from indexer.analysis.fields import FIELD
 from indexer.analysis.tfidf import cosines, inverse_norms, query_vector
 from indexer.errors import StoreError
 from indexer.model import Changes, Record
+from indexer.ranking import fixes
+from indexer.ranking.query import _ISSUE_RETRIEVAL, _RETRIEVAL
 from indexer.stores.elastic import transport
+from indexer.stores.elastic.documents import SEARCHED
 from tests.support.elastic_checks import (
     REPO,
     assert_frequencies,
@@ -81,7 +84,7 @@ def test_candidates_are_the_best_by_the_sum_of_cosines(elastic_url):
         index.add(REPO, pulls)
         history = index.history(REPO)
         bag = count_terms([pulls[400]])
-        wanted = field_of(bag.keys) >= len(TEXT_FIELDS)
+        wanted = SEARCHED[field_of(bag.keys)]
         keys = bag.keys[wanted]
         query = query_vector(keys, bag.counts[wanted], history.frequencies(keys), history.size)
         everything = cosines(query, *history.rows(range(1, 300))).sum(axis=1)
@@ -89,6 +92,11 @@ def test_candidates_are_the_best_by_the_sum_of_cosines(elastic_url):
     assert bags.numbers.max() < 300
     found = np.sort(cosines(query, bags, norms).sum(axis=1))
     np.testing.assert_allclose(found, np.sort(everything)[-30:], rtol=0.01)
+
+
+def test_the_engine_searches_every_field_that_picks_candidates():
+    used = _RETRIEVAL | _ISSUE_RETRIEVAL | fixes._RETRIEVAL
+    assert SEARCHED.nonzero()[0].tolist() == sorted(FIELD[name] for name in used)
 
 
 def test_norms_renew_themselves_as_a_repository_grows(elastic_url):
@@ -109,11 +117,12 @@ def written_records(proxy):
     return sum(request.body.count(b'"kind":"pull"') for request in proxy.requests if request.is_bulk)
 
 
-def test_a_first_sync_writes_each_record_at_most_twice(elastic_url, github):
+def test_a_first_sync_indexes_the_terms_of_each_record_once(elastic_url, github):
     fill(github, 600)
     with proxy_for(elastic_url) as proxy, Index(proxy.url) as index:
         run(index, issues=False)
         assert 600 < written_records(proxy) <= 1200
+        assert sum(request.body.count(b'"text_bag":') for request in proxy.requests if request.is_bulk) == 600
     [head] = sources(elastic_url, "snapshot").values()
     assert (head["totals"]["size"], head["totals"]["lag"], sources(elastic_url, "change")) == (600, 0, {})
 
@@ -128,6 +137,19 @@ def test_answers_are_exact_in_the_middle_of_a_load_and_after_one_that_fails(elas
             raise KeyboardInterrupt
         index.add(REPO, [])
     assert [head["totals"]["lag"] for head in sources(elastic_url, "snapshot").values()] == [0]
+
+
+def test_a_first_load_survives_removals_and_other_writers(elastic_url, caplog):
+    pulls, edited = random_pulls(range(1, 301)), random_pulls([5, 301], seed=1)
+    with Index(elastic_url) as loader, Index(elastic_url) as other, ThreadPoolExecutor(1) as pool:
+        with loader.store.loading():
+            loader.add(REPO, pulls[:200])
+            assert loader.store.remove(key_of(loader), [1, 2, 999]) == 2
+            assert loader.get(REPO, 3) == pulls[2] and not caplog.text  # that needs no copy
+            pool.submit(other.add, REPO, edited).result()
+            loader.add(REPO, pulls[200:])
+    assert assert_sound(elastic_url, pulls) == [*pulls[2:4], edited[0], *pulls[5:], edited[1]]
+    assert not caplog.text
 
 
 def test_between_syncs_a_write_of_one_record_leaves_the_other_norms_alone(elastic_url):
