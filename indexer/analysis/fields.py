@@ -10,7 +10,7 @@ from indexer.analysis.parts import IDENTIFIER
 from indexer.analysis.reports import error_terms
 
 # Raise it when any field would give other terms, so that stores rebuild what they derived.
-REVISION = 5
+REVISION = 6
 
 _WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
 _UNSPLIT = re.compile(r"[A-Z]?[a-z]{1,99}+$|https?://|[0-9a-f]{7,}$|#")
