@@ -141,13 +141,12 @@ def test_answers_are_exact_in_the_middle_of_a_load_and_after_one_that_fails(elas
 
 def test_a_first_load_survives_removals_and_other_writers(elastic_url, caplog):
     pulls, edited = random_pulls(range(1, 301)), random_pulls([5, 301], seed=1)
-    with Index(elastic_url) as loader, Index(elastic_url) as other, ThreadPoolExecutor(1) as pool:
-        with loader.store.loading():
-            loader.add(REPO, pulls[:200])
-            assert loader.store.remove(key_of(loader), [1, 2, 999]) == 2
-            assert loader.get(REPO, 3) == pulls[2] and not caplog.text  # that needs no copy
-            pool.submit(other.add, REPO, edited).result()
-            loader.add(REPO, pulls[200:])
+    with Index(elastic_url) as loader, ThreadPoolExecutor(1) as outside, loader.store.loading():
+        loader.add(REPO, pulls[:200])
+        assert loader.store.remove(key_of(loader), [1, 2, 999]) == 2
+        assert loader.get(REPO, 3) == pulls[2] and not caplog.text  # that needs no copy
+        outside.submit(loader.add, REPO, edited).result()
+        loader.add(REPO, pulls[200:])
     assert assert_sound(elastic_url, pulls) == [*pulls[2:4], edited[0], *pulls[5:], edited[1]]
     assert not caplog.text
 
