@@ -40,8 +40,10 @@ class Matrix:
         for segment, span, norms in zip(self._segments, self._spans, self._text_norms, strict=True):
             segment.add_text(cosines[:, span], query.keys, query.weights)
             cosines[:, span] *= norms
-        best = self._best(cosines[0] + cosines[1], limit, before)
-        return self._numbers[best], cosines[:, best].T
+        titles, sums = cosines
+        sums += titles  # in place, since a third array would have to be faulted in
+        best = self._best(sums, limit, before)
+        return self._numbers[best], np.array([titles[best], sums[best] - titles[best]]).T
 
     def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
         scores = np.zeros(len(self._numbers), np.float32)

@@ -1,18 +1,17 @@
 """A segment is a set of rows that never changes, with the postings of each key in them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from indexer.analysis.bags import HASH_BITS, Bags, Floats, Ints, gather, offsets_of, run_bounds, term_range
+from indexer.analysis.bags import Bags, Floats, Ints, field_of, gather, run_bounds, term_range
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import damped_tf, idf, inverse, tf
 from indexer.stores.embedded.derived import ArrayFile, Arrays, Folder
 
 _STEP = 1 << 16  # entries of a scratch array that stays in the processor's cache
-_FIELD_STARTS = np.arange(len(FIELDS) + 1) << HASH_BITS
 
 
 @dataclass(frozen=True)
@@ -37,28 +36,30 @@ class Segment(Bags):
 
     def add_text(self, sums: Floats, keys: Ints, weights: Floats, *, squared: bool = False) -> None:
         """Add weight times count, for each of these keys, to sums of [text field, row]."""
-        rows, counts, values, fields = self._postings(keys, weights)
-        values *= counts
-        if squared:
+        for field, rows, counts, values in self._postings(keys, weights):
             values *= counts
-        for field, span in fields:
-            np.add.at(sums[field], rows[span], values[span])
+            if squared:
+                values *= counts
+            np.add.at(sums[field], rows, values)
 
     def add_cosines(self, sums: Floats, keys: Ints, weights: Floats, inverse_norms: Floats) -> None:
         """Add to each row's sum its cosines in these keys' fields, which are all damped."""
-        rows, counts, values, fields = self._postings(keys, weights.astype(sums.dtype))
-        values *= damped_tf(counts)
-        for field, span in fields:
-            values[span] *= inverse_norms[field].take(rows[span])
-        np.add.at(sums, rows, values)
+        for field, rows, counts, values in self._postings(keys, weights.astype(sums.dtype)):
+            values *= damped_tf(counts)
+            values *= inverse_norms[field].take(rows)
+            np.add.at(sums, rows, values)
 
-    def _postings(self, keys: Ints, weights: Floats) -> tuple[Ints, Ints, Floats, list[tuple[int, slice]]]:
-        """Return the row, count and weight of each posting of some keys, and where each field's lie."""
+    def _postings(self, keys: Ints, weights: Floats) -> Iterator[tuple[int, Ints, Ints, Floats]]:
+        """Yield the field, rows, counts and weights of some keys' postings, a part at a time.
+
+        Larger arrays would leave the processor's cache, and their memory would be faulted in for each query.
+        """
         starts, ends = self.spans(keys)
-        rows, counts = gather(starts, ends, self.holders, self.held)
-        bounds = offsets_of(lengths := ends - starts)[keys.searchsorted(_FIELD_STARTS)].tolist()
-        fields = [(field, slice(a, b)) for field, (a, b) in enumerate(pairwise(bounds)) if a < b]
-        return rows.astype(np.intp), counts, weights.repeat(lengths), fields
+        lengths, fields = ends - starts, field_of(keys)
+        for first, last in pairwise(run_bounds(fields + lengths.cumsum() // (_STEP // 2)).tolist()):
+            some = slice(first, last)
+            rows, counts = gather(starts[some], ends[some], self.holders, self.held)
+            yield fields[first], rows.astype(np.intp), counts, weights[some].repeat(lengths[some])
 
 
 def read_segment(folder: Folder, file: ArrayFile) -> Segment:
