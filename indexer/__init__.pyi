@@ -33,9 +33,11 @@ from .model import Verdict as Verdict
 from .sources.files import read_pairs as read_pairs
 from .sources.files import read_pulls as read_pulls
 from .stores.elastic import ElasticStore as ElasticStore
+from .sync import OwnerSynced as OwnerSynced
 from .sync import Synced as Synced
 from .sync import catch_up as catch_up
 from .sync import index_clone as index_clone
+from .sync import sync_owner as sync_owner
 from .triage.values import Choice as Choice
 from .triage.values import Comparison as Comparison
 from .triage.values import Confirmation as Confirmation

@@ -3,25 +3,54 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
-from indexer.forges import default_host
+from indexer.forges import default_host, delete_clone
 from indexer.forges.forge import Batch, Forge, ReplacedError
-from indexer.metadata import CATALOG, Lookup
-from indexer.model import Address, Record, Repository
-from indexer.refs import parse_repo
+from indexer.metadata import CATALOG, Lookup, Removed
+from indexer.model import Address, Kind, Record, Repository
+from indexer.refs import parse_owner, parse_repo
 from indexer.stores.protocol import History, Store
 
 # Records that tell whether a forge has the same history. Fewer could all have been deleted or retitled.
 _FEWEST_SAMPLED, _MOST_SAMPLED = 3, 8
+
+
+class Owner(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This is a user, organization or group that is followed: its new repositories get indexed."""
+
+    family: ClassVar[str] = "owner"
+
+    host: str
+    path: str
+    forge: str | None = None
+    api_url: str | None = None
+    issues: bool = True  # whether a new repository syncs them
+    comments: frozenset[Kind] = frozenset()  # in the repositories that do not say for themselves
+
+    @property
+    def address(self) -> Address:
+        return Address(self.host, self.path)
+
+    def repo(self, path: str, forge_id: str | None = None) -> Repository:
+        """Return one of its repositories as it is before its first sync."""
+        return Repository(
+            key="", host=self.host, path=path, forge=self.forge, forge_id=forge_id, api_url=self.api_url
+        )
+
+
+def holds(owner: Address, repo: Address) -> bool:
+    """Say whether a repository is an owner's, or in one of its subgroups."""
+    return owner.host in (None, repo.host) and repo.path.startswith(f"{owner.path}/")
 
 
 class Catalog:
@@ -63,6 +92,62 @@ class Catalog:
         if repo := self.find(address):
             return repo
         raise self._absence(address)
+
+    def select(self, name: str) -> list[Repository]:
+        """Return the repository that a name means, or else all the indexed ones of that owner."""
+        try:
+            return [self.resolve(name)]
+        except (InputError, NotIndexedError):
+            if not (owner := parse_owner(name)):
+                raise
+            if owned := [repo for repo in self.repositories() if holds(owner, repo.address)]:
+                _require_one_host(owner, {repo.host for repo in owned})
+                return owned
+            raise UnknownRepositoryError(str(owner)) from None
+
+    def others(self, home: Repository, names: Iterable[str]) -> list[History]:
+        """Open the repositories that some names select, without the query's own."""
+        found = {repo.key: repo for name in sorted(set(names)) for repo in self.select(name)}
+        return [History(self._store, repo) for key, repo in found.items() if key != home.key]
+
+    def owners(self) -> list[Owner]:
+        return list(self._metadata.list(Owner).values())
+
+    def owner(self, name: str) -> Owner | None:
+        """Return the followed owner that a name means."""
+        given = parse_owner(name)
+        found = [one for one in self.owners() if given in (one.address, (None, one.path))]
+        _require_one_host(given, {one.host for one in found})
+        return found[0] if found else None
+
+    def follower(self, repo: Address) -> Owner | None:
+        """Return the nearest followed owner of a repository."""
+        above = (one for one in self.owners() if holds(one.address, repo))
+        return max(above, key=lambda one: one.path, default=None)
+
+    def follow(self, owner: Owner) -> None:
+        self._metadata.put(owner, str(owner.address))
+
+    def unfollow(self, owner: Owner) -> None:
+        self._metadata.delete(Owner, str(owner.address))
+
+    def synced(self, host: str, forge_id: str | None) -> Repository | None:
+        """Return the repository that is synced under a forge's id, whatever its name is there now."""
+        return next((r for r in self._holders(f"{host}#{forge_id}") if r.indexed and r.api_url), None)
+
+    def remove(self, repo: Repository) -> None:
+        """Forget a repository with its clone, and note that no owner's list should bring it back."""
+        if repo.forge_id:
+            self._metadata.put(Removed(), f"{repo.host}#{repo.forge_id}")
+        delete_clone(repo)
+        self._store.drop(repo.collection("issue"))
+        self._store.drop(repo.pulls)
+        self.update(repo, indexed=False, api_url=None)
+
+    def was_removed(self, repo: Repository) -> bool:
+        """Say whether it was removed, and has not been synced by its name since."""
+        removed = self._metadata.get(Removed, f"{repo.host}#{repo.forge_id}")
+        return bool(removed) and not self.synced(repo.host, repo.forge_id)
 
     def history(self, name: str) -> History:
         """Open a repository for a query. While the catalog is unchanged, the name is not looked up again."""
@@ -217,6 +302,11 @@ class Catalog:
                 new = (self.find(repo.address) or repo).name
                 return NotIndexedError(f"{address} was renamed. Ask for {new} instead.")
         return UnknownRepositoryError(str(address))
+
+
+def _require_one_host(owner: Address | None, hosts: set[str]) -> None:
+    if len(hosts) > 1:
+        raise InputError(f"{owner} is on {' and '.join(sorted(hosts))}. Write HOST/OWNER.")
 
 
 def _is_same(ours: Record, theirs: Record, slack: timedelta) -> bool:

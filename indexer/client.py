@@ -146,6 +146,9 @@ class RemoteIndex(Api):
             return [self._call("GET", f"/{url_path(repo)}", Status)]
         return self._call("GET", "", list[Status])
 
+    def select(self, name: str) -> list[Status]:
+        return self._call("GET", "", list[Status], params={"name": name})
+
     def close(self) -> None:
         self._session.close()
 

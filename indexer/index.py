@@ -15,7 +15,7 @@ from platformdirs import user_data_dir
 from indexer import moving
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError
-from indexer.forges import connect, delete_clone
+from indexer.forges import connect
 from indexer.forges.conventions import cite, conventions, forge_of_page, sign
 from indexer.interface import CANNOT_RESOLVE, NOUNS, Api, Search
 from indexer.metadata import Grant, Metadata, Removed, SyncSettings, SyncState, mark_name
@@ -382,9 +382,11 @@ class Index(Api):
         Args:
             repo: One repository. The default is all of them.
         """
-        if repo:
-            return [self._status(self.catalog.resolve(repo))]
-        return list(map(self._status, self.catalog.repositories()))
+        return list(map(self._status, [self.catalog.resolve(repo)] if repo else self.catalog.repositories()))
+
+    def select(self, name: str) -> list[Status]:
+        """Return the status of the repository that a name means, or else of each one of that owner."""
+        return list(map(self._status, self.catalog.select(name)))
 
     def remove(self, repo: str, numbers: Sequence[int] | None = None, *, kind: Kind | None = None) -> int:
         """Forget pull requests and issues with their marks, and return how many there were.
@@ -401,10 +403,7 @@ class Index(Api):
                     f"Give the numbers of the {NOUNS[kind]}s. Without any, a whole repository goes."
                 )
             held = self._status(found := self.catalog.resolve(repo))
-            delete_clone(found)
-            self.store.drop(found.collection("issue"))
-            self.store.drop(found.pulls)
-            self.catalog.update(found, indexed=False, api_url=None)
+            self.catalog.remove(found)
             return held.pulls + held.issues
         kinds = {number: self._locate(repo, number, kind, diffs=False)[1].kind for number in numbers}
         for one in set(kinds.values()):
@@ -498,9 +497,7 @@ class Index(Api):
         else:
             home = self.catalog.history(repo)
             record = read_draft(query, home.repo, kind, method)
-        others = {other.repo.key: other for other in map(self.catalog.history, sorted(also_in))}
-        others.pop(home.repo.key, None)
-        return Question(record, home, list(others.values()), k, method, earlier)
+        return Question(record, home, self.catalog.others(home.repo, also_in), k, method, earlier)
 
     def _locate(
         self, repo: str, number: int, kind: Kind | None, *, diffs: bool, fetch: bool = False
@@ -562,14 +559,16 @@ class Index(Api):
         return Decider(history, self._user or _login())
 
     def _freshness(self, *histories: History) -> Freshness:
-        """Describe the one that is furthest behind."""
+        """Describe the first repository if it is stale, or else the one that is furthest behind."""
         each = []
         for history in histories:
             revision, state = held = self._syncs(history.collection)
             if history.repo.api_url and revision != (revision := history.snapshot.catalog_revision):
                 held[:] = revision, (state := self.metadata(history.repo, history.kind).get(SyncState))
             each.append(freshness_of(history, state if history.repo.api_url else None))
-        return min(each, key=lambda one: (not one.stale, not one.partial, one.as_of))
+        return min(
+            each, key=lambda f: (not f.stale, f.stale and f.repo != each[0].repo, not f.partial, f.as_of)
+        )
 
     def _status(self, repo: Repository) -> Status:
         counts = issues = Status(repo="", pulls=0, open=0, diffs=0)

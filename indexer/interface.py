@@ -37,7 +37,7 @@ class Search(TypedDict, total=False):
         method: "full", the default, weighs every field and gives verdicts. "tfidf" adds the cosines of the
             titles and of the descriptions, and "title" and "description" use one of the two.
         earlier: Whether to search only lower numbers than the query's, in its own repository.
-        also_in: Other repositories to search, such as forks.
+        also_in: Other repositories to search, such as forks, or owners for all of theirs.
         kind: What the query is, "pull" or "issue". The default is its own kind.
         fetch: Whether to read a number that is not indexed from the forge that the repository is synced from.
     """
@@ -104,6 +104,8 @@ class Api(Protocol):
     def settings(self, repo: str, **changes: object) -> Settings: ...
 
     def status(self, repo: str | None = None) -> list[Status]: ...
+
+    def select(self, name: str) -> list[Status]: ...
 
     def close(self) -> None: ...
 

@@ -109,7 +109,7 @@ class CommentSettings(Struct, frozen=True, omit_defaults=True):
 
     family: ClassVar[str] = "comments"
 
-    enabled: bool = False
+    enabled: bool | None = None  # None leaves it to the owner
     since: Moment | None = None
 
 

@@ -55,6 +55,12 @@ def parse_repo(text: str) -> Address:
     )
 
 
+def parse_owner(text: str) -> Address | None:
+    """Read OWNER, HOST/OWNER or the URL of a user, organization or group. Anything else gives None."""
+    inside = _address(f"{text.removesuffix('/')}/x")
+    return inside and Address(inside.host, inside.path.removesuffix("/x"))
+
+
 def parse_ref(text: str) -> Ref | None:
     """Read a page's URL, `OWNER/NAME#12`, `#12`, `!12` or `12`. Anything else gives None."""
     found = _PAGE.fullmatch(text) or _NUMBERED.fullmatch(text)

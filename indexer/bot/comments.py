@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from indexer.bot.markdown import MARKER, MAX_MATCHES, comment_text
+from indexer.catalog import Owner, holds
 from indexer.errors import NotIndexedError
 from indexer.forges import connect
 from indexer.forges.conventions import cite
@@ -50,7 +51,15 @@ class Plan:
 
     @property
     def enabled(self) -> bool:
-        """Say whether the repository has asked the service for comments."""
+        """Say whether the service comments, by the repository's own word or else by its owner's."""
+        if self.choice is not None:
+            return self.choice
+        # One that was only uploaded gets none, or a team's token could have it synced.
+        owners = (one for one in self._index.catalog.owners() if holds(one.address, self.repo.address))
+        return bool(self.repo.api_url) and any(self._kind in one.comments for one in owners)
+
+    @property
+    def choice(self) -> bool | None:
         return self._settings().enabled
 
     def name(self, number: int) -> str:
@@ -60,13 +69,13 @@ class Plan:
         self._metadata.put(CommentSettings(True, since))
 
     def disable(self) -> None:
-        self._metadata.delete(CommentSettings, "")
+        self._metadata.put(CommentSettings(False))
 
     def since(self) -> datetime:
         """Return the time before which opened items get no comment."""
         return self._settings().since or datetime.now(UTC) - FIRST_LOOKBACK
 
-    def start(self, since: datetime) -> None:
+    def start(self, since: datetime | None) -> None:
         self._metadata.put(replace(self._settings(), since=since))
 
     def changes(self, since: datetime, touched: Collection[int] | None = None) -> Iterator[Change]:
@@ -86,6 +95,8 @@ class Plan:
         watcher = watcher or Watcher()
         with closing(connect(self.repo, wait=watcher.wait)) as forge:
             forge.require_writer()
+            if not self._settings().since:
+                self.start(self.since())
             for change in self.changes(self.since(), touched):
                 outcome = self.write(forge, change, watcher)
                 yield outcome._replace(message=f"{self.name(change.number)}: {outcome.message}")
@@ -184,6 +195,21 @@ def _likely(matches: Iterable[Match]) -> list[Match]:
     """Return the surest few by number, so that a drift in the scores is no reason to edit."""
     likely = [match for match in matches if match.verdict == "likely" or match.relation == "closes"]
     return sorted(likely[:MAX_MATCHES], key=lambda match: match.number)
+
+
+def plans(index: Index, owner: Owner, kind: Kind) -> list[Plan]:
+    """Return those of an owner's repositories that sync the kind, and have not turned comments off."""
+    synced = (r for r in index.catalog.repositories() if r.api_url and holds(owner.address, r.address))
+    found = (Plan(index, str(r.address), kind) for r in synced if kind == "pull" or index.syncs_issues(r))
+    return [plan for plan in found if plan.choice is not False]
+
+
+def switch(index: Index, owner: Owner, kind: Kind, *, on: bool, since: datetime | None = None) -> None:
+    """Turn the service's comments on or off for each repository, now or later, that makes no choice."""
+    for plan in plans(index, owner, kind):
+        if plan.choice is None:
+            plan.start(since)
+    index.catalog.follow(replace(owner, comments=owner.comments | {kind} if on else owner.comments - {kind}))
 
 
 def catch_up(index: Index, repo: str, *, diffs: bool, watcher: Watcher) -> str:

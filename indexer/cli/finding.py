@@ -19,6 +19,7 @@ from indexer.cli.options import (
     json_option,
     kind_option,
     offline_option,
+    parse_name,
     parse_ref,
     parse_repo,
     with_index,
@@ -71,9 +72,9 @@ _LONGEST_LOGIN = 40
     "--in",
     "also_in",
     multiple=True,
-    type=parse_repo,
-    metavar="OWNER/OTHER",
-    help="Search this repository too. Repeatable.",
+    type=parse_name,
+    metavar="OWNER[/OTHER]",
+    help="Search this repository too, or all of this owner's. Repeatable.",
 )
 @click.option("--check", is_flag=True, help="Exit with 3 for a likely duplicate, or an issue that has a fix.")
 @click.option(

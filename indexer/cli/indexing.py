@@ -11,30 +11,39 @@ import click
 import indexer
 from indexer.cli.display import print_json, say, show_table
 from indexer.cli.options import (
-    HERE,
     complete_repo,
     json_option,
     kind_option,
+    name_argument,
     no_diffs_option,
+    parse_name,
     parse_number,
     parse_repo,
     repo_argument,
     with_index,
 )
 from indexer.cli.progress import progress, watching
-from indexer.errors import InputError
+from indexer.errors import InputError, SourceError
 from indexer.forges.conventions import CONVENTIONS
 from indexer.interface import Api, counted
 from indexer.model import Changes, Item, Kind, Status
 
+_NAMED = 10  # of those that are left out for one reason
+_LEFT_OUT = {
+    "fork": "Left out as forks: {}. `prdup index OWNER/NAME` adds one.",
+    "archived": "Left out as archived: {}. `prdup index OWNER/NAME` adds one.",
+    "removed": "Left out as removed: {}. `prdup index OWNER/NAME` brings one back.",
+    "gone": "Deleted, or hidden from the token: {}. What is indexed stays, until `prdup remove OWNER/NAME`.",
+}
+
 
 def _as_typed(name: str) -> str:
-    """Check a repository's name, and keep the scheme of a URL, which a sync needs."""
-    return name if name == HERE or (parse_repo(name) and "://" in name) else parse_repo(name)
+    """Check a name, and keep the scheme of a URL, which a sync needs."""
+    return name if parse_name(name) and "://" in name else parse_name(name)
 
 
 @click.command("index")
-@click.argument("repo", metavar="[OWNER/NAME]", type=_as_typed, shell_complete=complete_repo)
+@click.argument("repo", metavar="[OWNER[/NAME]]", type=_as_typed, shell_complete=complete_repo)
 @click.option(
     "--file",
     "files",
@@ -68,10 +77,11 @@ def index_command(
     forge: str | None,
     api_url: str | None,
 ) -> None:
-    """Index a repository's pull requests and issues. By default, from its forge.
+    """Index the pull requests and issues of a repository, or of all an owner's. By default, from the forge.
 
     \b
       prdup index rails/rails
+      prdup index rails
       prdup index https://git.example.com/acme/shop --forge gitea
       prdup index rails/rails --git ~/src/rails
       prdup index acme/shop --file pulls.jsonl.gz
@@ -88,26 +98,24 @@ def index_command(
             changes = indexer.index_clone(index, repo, clone, watcher=watcher)
         _report(repo, changes)
     if not (files or clone):
-        from indexer.sync import sync
+        from indexer.sync.owners import sync_named
 
+        options = {"forge": forge, "api_url": api_url, "issues": issues, "from_start": from_start}
         with watching() as watcher:
-            done = sync(
-                index,
-                repo,
-                forge=forge,
-                api_url=api_url,
-                diffs=not no_diffs,
-                issues=issues,
-                from_start=from_start,
-                watcher=watcher,
-            )
+            done = sync_named(index, repo, diffs=not no_diffs, watcher=watcher, **options)
+        if isinstance(done, indexer.OwnerSynced):
+            report_owner(done)
+            raise_failures(done.failed)
+            return
         _report(done.repo, done.text)
         if read := done.diffs and done.diffs.added + done.diffs.updated:
             say(f"{done.repo}: read {counted(read, 'diff')}.")
 
 
 @click.command()
-@click.argument("repo", metavar="[OWNER/NAME]", required=False, type=parse_repo, shell_complete=complete_repo)
+@click.argument(
+    "repo", metavar="[OWNER[/NAME]]", required=False, type=parse_name, shell_complete=complete_repo
+)
 @json_option
 @with_index
 def status(index: Api, repo: str | None, as_json: bool) -> None:
@@ -116,7 +124,7 @@ def status(index: Api, repo: str | None, as_json: bool) -> None:
     \b
       prdup status
     """
-    statuses = index.status(repo)
+    statuses = index.select(repo) if repo else index.status()
     if as_json:
         print_json(*statuses)
     elif statuses:
@@ -141,7 +149,7 @@ def export(index: "indexer.Index", repo: str, kind: Kind | None) -> None:
 
 
 @click.command()
-@repo_argument
+@name_argument
 @click.argument("numbers", nargs=-1, metavar="[NUMBER...]", type=parse_number)
 @kind_option("What the numbers are, where a forge numbers the two apart.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -149,9 +157,15 @@ def export(index: "indexer.Index", repo: str, kind: Kind | None) -> None:
 def remove(index: "indexer.Index", repo: str, numbers: tuple[int, ...], kind: Kind | None, yes: bool) -> None:
     """Forget some pull requests or issues, or a whole repository. Their marks go too.
 
+    For an owner, it only stops following: the repositories stay.
+
     \b
       prdup remove rails/rails 10319
     """
+    if not (numbers or kind) and (owner := index.catalog.owner(repo)):
+        index.catalog.unfollow(owner)
+        say(f"{repo} is no longer followed, and its own --enable has ended. What is indexed stays.")
+        return
     [held] = index.status(repo)
     if not (numbers or yes or kind):
         what = f"{_items(held.pulls, held.issues)}, and {counted(held.marks, 'mark')}"
@@ -161,6 +175,20 @@ def remove(index: "indexer.Index", repo: str, numbers: tuple[int, ...], kind: Ki
     removed = index.remove(repo, numbers or None, kind=kind)
     issues = held.issues - (index.status(repo)[0].issues if numbers else 0)
     say(f"{repo}: removed {_items(removed - issues, issues)}.")
+
+
+def report_owner(done: "indexer.OwnerSynced") -> None:
+    changed = sum(one.has_news for one in done.synced)
+    say(f"{done.owner}: {len(done.synced):,} of its repositories are current, and {changed:,} had changed.")
+    for reason, names in done.left_out.items():
+        more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
+        say(_LEFT_OUT[reason].format(", ".join(names[:_NAMED]) + more))
+
+
+def raise_failures(failed: dict[str, str]) -> None:
+    if failed:
+        lines = (f"{name}: {' '.join(cause.split())}" for name, cause in failed.items())
+        raise SourceError("\n".join([f"{len(failed):,} failed, and the rest are done.", *lines]))
 
 
 def _items(pulls: int, issues: int) -> str:

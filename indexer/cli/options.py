@@ -33,6 +33,12 @@ def parse_repo(value: str) -> str:
         raise click.BadParameter(str(error)) from error
 
 
+def parse_name(value: str) -> str:
+    """Read a repository's name, or an owner's."""
+    owner = refs.parse_owner(value)
+    return value if value == HERE else str(owner) if owner and "/" not in owner.path else parse_repo(value)
+
+
 def parse_ref(value: str) -> refs.Ref:
     ref = refs.parse_ref(str(value))
     if not ref or ref.repo:
@@ -57,6 +63,9 @@ repo_argument = click.argument(
     metavar="[OWNER/NAME]",
     type=lambda value: value if value == HERE else parse_repo(value),
     shell_complete=complete_repo,
+)
+name_argument = click.argument(
+    "repo", metavar="[OWNER[/NAME]]", type=parse_name, shell_complete=complete_repo
 )
 no_diffs_option = click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
 numbers_argument = click.argument("numbers", nargs=-1, required=True, metavar="NUMBER...", type=parse_number)
@@ -113,10 +122,15 @@ def caught_up(index: Api, offline: bool, ask: Callable[[], Found]) -> Found:
     """Ask, and if the answer is stale, catch up and ask again. So a fresh index pays nothing."""
     while True:
         found = ask()
-        freshness = getattr(found, "answer", found).freshness  # type: ignore[union-attr]
+        answer: Any = getattr(found, "answer", found)
+        freshness = answer.freshness
         if offline or not (
             freshness and freshness.stale and freshness.synced and isinstance(index, indexer.Index)
         ):
+            return found
+        # Those that `--in OWNER` brings may be hundreds, so they are left to `prdup index OWNER`.
+        named = (answer.repo, *click.get_current_context().params.get("also_in", ()))
+        if not any(name.endswith(freshness.repo) for name in named):
             return found
         with watching() as watcher:
             if not indexer.catch_up(index, freshness.repo, watcher=watcher):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache, cached_property
 from itertools import count
 from typing import Any
 
@@ -14,8 +15,12 @@ from indexer.interface import Watcher
 
 
 class _Lines(Watcher):
+    @cached_property
+    def _say_once(self) -> Callable[[str], None]:
+        return cache(say)  # each of an owner's repositories would repeat a notice
+
     def message(self, text: str) -> None:
-        say(text)
+        self._say_once(text)
 
     def wait(self, reason: str, seconds: float) -> None:
         if seconds >= 1:

@@ -11,20 +11,23 @@ import click
 
 from indexer.access import Tokens
 from indexer.cli.display import print_json, printable, say, show_table
+from indexer.cli.indexing import raise_failures, report_owner
 from indexer.cli.options import (
     json_option,
     kind_option,
+    name_argument,
     no_diffs_option,
     parse_repo,
-    repo_argument,
     with_index,
 )
 from indexer.cli.progress import watching
-from indexer.interface import Api, counted
-from indexer.model import Kind
+from indexer.errors import SourceError
+from indexer.interface import NOUNS, Api, counted
+from indexer.model import Kind, Repository
 
 if TYPE_CHECKING:
     from indexer.bot.comments import Outcome, Plan
+    from indexer.catalog import Owner
     from indexer.index import Index
 
 
@@ -169,8 +172,8 @@ def revoke_token(index: "Index", name: str) -> None:
 
 
 @click.command()
-@repo_argument
-@click.option("--post", is_flag=True, help="Write to GitHub. Without it, only print what would change.")
+@name_argument
+@click.option("--post", is_flag=True, help="Write to the forge. Without it, only print what would change.")
 @click.option(
     "--since",
     type=click.DateTime(["%Y-%m-%d"]),
@@ -195,7 +198,7 @@ def comment(
     \b
       prdup comment acme/shop
       prdup comment acme/shop --post
-      prdup comment acme/shop --enable
+      prdup comment acme --enable
       prdup comment acme/shop --kind issue --enable
     """
     from indexer.bot import comments
@@ -204,14 +207,24 @@ def comment(
         raise click.UsageError(
             "--post comments now, and --enable and --disable are for the service. Give one."
         )
+    since, items = since and since.replace(tzinfo=UTC), f"{NOUNS[kind]}s"
+    if owner := index.catalog.owner(repo):
+        if enable is None:
+            _comment_for(index, owner, kind, since, post=post, diffs=not no_diffs)
+            return
+        comments.switch(index, owner, kind, on=enable, since=since)
+        verb, own = ("comments", "--disable") if enable else ("does not comment", "--enable")
+        say(f"{repo}: the service {verb} on {items} of its repositories, but for those with their own {own}.")
+        return
+    if "/" not in repo:
+        raise click.ClickException(f"{repo} is not followed. Run `prdup index {repo}`.")
     if enable is None:
         with watching() as watcher:
             repo = comments.catch_up(index, repo, diffs=not no_diffs, watcher=watcher)
     plan = comments.Plan(index, repo, kind)
     if kind == "issue" and enable is not False and not index.syncs_issues(plan.repo):
         raise click.ClickException(f"The issues of {repo} are not synced. Run `prdup index {repo} --issues`.")
-    since = since.replace(tzinfo=UTC) if since else plan.since()
-    items = "issues" if kind == "issue" else "pull requests"
+    since = since or plan.since()
     reach = f"{items} opened since {since:%Y-%m-%d %H:%M} UTC"
     if enable:
         plan.enable(since)
@@ -220,9 +233,9 @@ def comment(
         plan.disable()
         say(f"{repo}: the service does not comment on {items}.")
     elif post:
-        say(f"{repo}: {_show_outcomes(comments.post(plan, since))} changed on {reach}.")
+        say(f"{repo}: {counted(_show_outcomes(comments.post(plan, since)), 'comment')} changed on {reach}.")
     else:
-        say(f"{repo}: --post would change {_show_changes(plan, since)} on {reach}.")
+        say(f"{repo}: --post would change {counted(_show_changes(plan, since), 'comment')} on {reach}.")
 
 
 @click.command()
@@ -241,19 +254,38 @@ def action(store: Path, post: bool, issues: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _show_changes(plan: "Plan", since: datetime) -> str:
+def _comment_for(
+    index: "Index", owner: "Owner", kind: Kind, since: datetime | None, *, post: bool, diffs: bool
+) -> None:
+    from indexer.bot import comments
+    from indexer.sync.owners import for_each, sync_owner
+
+    def work(repo: Repository) -> None:
+        plan, start = plans[repo], since or plans[repo].since()
+        counts.append(_show_outcomes(comments.post(plan, start)) if post else _show_changes(plan, start))
+
+    with watching() as watcher:
+        report_owner(done := sync_owner(index, owner, diffs=diffs, watcher=watcher))
+    current, counts = {one.repo for one in done.synced}, list[int]()
+    plans = {plan.repo: plan for plan in comments.plans(index, owner, kind) if plan.repo.name in current}
+    failed = done.failed | for_each(plans, work)
+    say(f"{owner.path}: {'changed' if post else '--post would change'} {counted(sum(counts), 'comment')}.")
+    raise_failures(failed)
+
+
+def _show_changes(plan: "Plan", since: datetime) -> int:
     changes = list(plan.changes(since))
     for number, before, after, _ in changes:
         verb = "remove the comment" if not after else "update the comment" if before else "comment"
         click.echo(f"{plan.name(number)}: would {verb}" + (f"\n\n{after.text}\n" if after else ""))
-    return counted(len(changes), "comment")
+    return len(changes)
 
 
-def _show_outcomes(outcomes: Iterable["Outcome"]) -> str:
+def _show_outcomes(outcomes: Iterable["Outcome"]) -> int:
     results: Counter[str] = Counter()
     for outcome in outcomes:
         click.echo(printable(outcome.message), err=outcome.result == "failed")
         results[outcome.result] += 1
     if failed := results["failed"]:
-        raise click.ClickException(f"Could not write {counted(failed, 'comment')}. The next run tries again.")
-    return counted(results["written"], "comment")
+        raise SourceError(f"Could not write {counted(failed, 'comment')}. The next run tries again.")
+    return results["written"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, get_args
 
 import click
@@ -12,6 +13,7 @@ from indexer.cli.options import (
     caught_up,
     json_option,
     kind_option,
+    name_argument,
     numbers_argument,
     offline_option,
     repo_argument,
@@ -28,7 +30,7 @@ _SHOWN_MEMBERS = 8
 
 
 @click.command()
-@repo_argument
+@name_argument
 @kind_option("Scan pull requests, which is the default, or issues.", "pull")
 @click.option(
     "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Opened from this day on."
@@ -57,25 +59,39 @@ def scan(
 
     \b
       prdup scan rails/rails
-      prdup scan rails/rails --kind issue
+      prdup scan rails --kind issue
       prdup scan rails/rails --since 2026-01-01 --path actionpack
     """
     if as_json and as_markdown:
         raise click.UsageError("Give --json or --markdown, not both.")
 
-    def ask() -> Scan:
-        with progress("Scanning") as advance:
+    def ask(name: str) -> Scan:
+        with progress(f"Scanning {name}") as advance:
             day = since and since.replace(tzinfo=UTC)
-            return index.scan(repo, kind=kind, since=day, on_progress=advance, **options)
+            return index.scan(name, kind=kind, since=day, on_progress=advance, **options)
 
-    found = caught_up(index, offline, ask)
-    if as_json:
-        print_json(found)
-    elif as_markdown:
-        click.echo("\n".join(_markdown(found, whole)))
-    else:
-        _show_queue(found, whole)
-    say_notes(found.freshness)
+    statuses, quiet, behind = index.select(repo), 0, 0
+    is_one = len(statuses) == 1
+    for status in (one for one in statuses if is_one or kind == "pull" or one.issues):
+        found = caught_up(index, offline or not is_one, partial(ask, status.repo))
+        behind += bool(found.freshness and found.freshness.note)
+        if as_json:
+            print_json(found)
+        elif not (is_one or _sections(found, whole)):
+            quiet += 1
+        elif as_markdown:
+            click.echo(("" if is_one else f"\n## {found.repo}\n\n") + "\n".join(_markdown(found, whole)))
+        else:
+            _show_queue(found, whole, "" if is_one else f"{found.repo}: ")
+    if is_one:
+        say_notes(found.freshness)
+        return
+    lag = f" {behind:,} lack newer or older work, which `prdup index {repo}` reads." if behind else ""
+    say(
+        f"{repo}: {len(statuses):,} repositories"
+        + (f", {quiet:,} with nothing to decide." if quiet else ".")
+        + lag
+    )
 
 
 @click.command()
@@ -138,7 +154,7 @@ def _advice(group: Group) -> str:
     return f"{doubt}Keep {keep}: {group.why}."
 
 
-def _show_queue(found: Scan, whole: bool) -> None:
+def _show_queue(found: Scan, whole: bool, prefix: str) -> None:
     hidden = 0
     for title, groups in _sections(found, whole).items():
         rows: list[list[Cell | str]] = []
@@ -151,7 +167,7 @@ def _show_queue(found: Scan, whole: bool) -> None:
             rows += [["", f"And {more:,} more."]] if more else []
             rows += [["=>", _advice(group)], ["", ""]]
             hidden += more
-        show_table([NUMBERS[found.kind], "Title"], rows, title=f"{title} ({len(groups):,})")
+        show_table([NUMBERS[found.kind], "Title"], rows, title=f"{prefix}{title} ({len(groups):,})")
         hidden += len(groups) - len(shown)
     say(_summary(found))
     if hidden:

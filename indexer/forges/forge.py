@@ -1,6 +1,6 @@
 """Defines what prdup needs from a site that hosts repositories, and the ways in which one fails."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -63,6 +63,11 @@ class SignatureError(ForgeError):
     """A webhook's delivery was not signed with our secret."""
 
 
+def concerns_all(error: Exception) -> bool:
+    """Say whether the owner's other repositories would fail too, as at a rate limit or a rejected token."""
+    return type(error) is UnavailableError or isinstance(error, LimitError)
+
+
 class Batch(NamedTuple):
     """A batch holds the items of one reply, all of one kind, and the id of their repository."""
 
@@ -79,6 +84,7 @@ class Delivery(NamedTuple):
     repo: Address
     kind: Kind = "pull"
     number: int | None = None
+    forge_id: str | None = None  # the repository's, which tells a new name from a new repository
 
 
 class Listed(NamedTuple):
@@ -88,6 +94,7 @@ class Listed(NamedTuple):
     forge_id: str
     is_fork: bool = False
     is_archived: bool = False
+    stamp: str = ""  # if there is one, it differs after any change to an item
 
 
 class Page(NamedTuple):
@@ -164,6 +171,9 @@ class Forge(Protocol):
 
     def limitation(self) -> str | None:
         """Say what a sync will lack for want of a token, and how to give one."""
+
+    def repositories(self, owner: str) -> Iterator[Listed]:
+        """Yield those of an owner and its subgroups. For an unknown owner, raise with the status 404."""
 
     def lister(self, repo: Repository, kind: Kind) -> Lister:
         """Return a lister, without a request."""

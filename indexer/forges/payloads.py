@@ -13,6 +13,7 @@ from indexer.model import Address, Kind, Number
 class _Repository(msgspec.Struct):
     full_name: str
     html_url: str = ""
+    id: int = 0
 
 
 class _Item(msgspec.Struct):
@@ -32,14 +33,16 @@ class Payload(msgspec.Struct):
     issue: _Item | None = None
     comment: _Comment = msgspec.field(default_factory=_Comment)
 
-    def deliveries(self, address: Address) -> list[Delivery]:
-        """Return the item that has changed, unless the change is a comment of ours."""
+    def deliveries(self, event: str, address: Address) -> list[Delivery]:
+        """Return the item or the repository that has changed, unless the change is a comment of ours."""
+        if event == "repository":
+            return [Delivery(address, forge_id=str(self.repository.id))]
         if (self.comment.body or "").startswith(SIGN):
             return []
         if not (item := self.pull_request or self.issue):
             raise InputError("The delivery names no pull request or issue.")
         kind: Kind = "pull" if self.pull_request or item.pull_request is not None else "issue"
-        return [Delivery(address, kind, item.number)]
+        return [Delivery(address, kind, item.number, str(self.repository.id))]
 
 
 def json_of(body: bytes) -> bytes:

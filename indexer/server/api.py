@@ -103,7 +103,7 @@ async def _search(
     k: Annotated[int, QueryParameter(ge=1, le=MAX_K, description="How many matches to list.")] = 10,
     method: Annotated[Method, QueryParameter(description="How to score.")] = "full",
     earlier: Annotated[bool, QueryParameter(description="Only lower numbers.")] = False,
-    also_in: Annotated[tuple[str, ...], QueryParameter(name="in", description="Another OWNER/NAME.")] = (),
+    also_in: Annotated[tuple[str, ...], QueryParameter(name="in", description="OWNER or OWNER/NAME.")] = (),
     kind: Which = None,
 ) -> dict[str, Any]:
     """Gather the options of `Index.find`."""
@@ -242,10 +242,13 @@ async def upload(request: HttpRequest) -> Changes:
     return replace(changes, notes=tuple(notes)) if notes else changes
 
 
-@get("/", responses=problems(401, 503), sync_to_thread=True)
-def list_repositories(request: HttpRequest) -> list[Status]:
+@get("/", responses=problems(401, 404, 422, 503), sync_to_thread=True)
+def list_repositories(
+    request: HttpRequest,
+    name: Annotated[str, QueryParameter(description="Only this OWNER or OWNER/NAME.")] = "",
+) -> list[Status]:
     """Say how complete and how fresh each of the token's repositories is."""
-    return request.state.index.status()
+    return request.state.index.select(name) if name else request.state.index.status()
 
 
 @get(REPO, responses=_READS, sync_to_thread=True)
@@ -267,9 +270,7 @@ async def webhook(request: HttpRequest, state: Services) -> dict[str, str]:
         raise PermissionDeniedException("Deliveries are refused until the server has PRDUP_WEBHOOK_SECRET.")
     site = site_type(WEBHOOKS[request.scope["path"]])
     deliveries = site.read_delivery(request.headers, await request.body(), state.webhook_secret)
-    for repo, kind, number in deliveries:
-        if number:
-            state.worker.enqueue(repo, kind, number)
+    state.worker.enqueue(*deliveries)
     return {"status": "accepted" if deliveries else "ignored"}
 
 

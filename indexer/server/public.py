@@ -111,10 +111,12 @@ class _Searches:
     def __init__(self, index: Index, repos: list[Repository], searches: Semaphore) -> None:
         self._index, self._searches = copy(index), searches
         self._index.catalog = self.catalog = index.catalog.only(repos)
-        self.status = self._index.status
+        self.status, self.select = self._index.status, self._index.select
 
     def answer(self, repo: str, query: int | Item, **search: Unpack[Search]) -> Answer:
-        if search.get("k", 1) > MAX_MATCHES or len(search.get("also_in", ())) > MAX_OTHERS:
+        names = search.get("also_in", ())
+        others = len(names) if len(names) > MAX_OTHERS else sum(map(len, map(self.catalog.select, names)))
+        if search.get("k", 1) > MAX_MATCHES or others > MAX_OTHERS:
             raise InputError(
                 f"Without a token, the limits are {MAX_MATCHES} for `k` and {MAX_OTHERS} for `in`."
             )

@@ -1,29 +1,41 @@
-"""Keeps the index and the comments up with the forges, from one background thread."""
+"""Keeps the index and the comments up with the forges, from a bounded number of background threads."""
 
 import logging
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import groupby
 from threading import Condition, Thread
 from typing import get_args
 
 from indexer.bot.comments import Plan
+from indexer.catalog import Owner, holds
 from indexer.errors import PrdupError, SourceError
 from indexer.forges import connect
+from indexer.forges.forge import Delivery, concerns_all
 from indexer.index import Index
+from indexer.metadata import owner_scope
 from indexer.model import Address, Kind, Repository
-from indexer.sync import CloneError, Watcher, sync
+from indexer.sync import CloneError, Watcher
 from indexer.sync.items import SyncedCollection
 from indexer.sync.objections import hear
+from indexer.sync.owners import list_owner, sync_listed
 
 MAX_WAITING = 10_000  # deliveries; the next sync finds any more
 
 _BATCH = 50  # items for each write
+_LONGEST_WAIT = 10  # seconds that a thread sleeps. For longer, its owner's work is put off.
 _log = logging.getLogger("prdup")
 _log_once = lru_cache(1000)(lambda text: _log.warning("%s", text))  # every sync would repeat a notice
+
+Job = Callable[[], None]
+
+
+class _PutOffError(Exception):
+    """This ends a job that would wait for the seconds in its argument."""
 
 
 class _LogWatcher(Watcher):
@@ -33,51 +45,118 @@ class _LogWatcher(Watcher):
     def wait(self, reason: str, seconds: float) -> None:
         if seconds > 1:
             _log.warning("%s. Going on in %.0f seconds.", reason, seconds)
+        if seconds > _LONGEST_WAIT:
+            raise _PutOffError(seconds)
         super().wait(reason, seconds)
 
 
+@dataclass
+class _Lane:
+    """A lane is a queue with threads of its own, of which one owner gets at most half."""
+
+    threads: int
+    waiting: dict[Address, Job] = field(default_factory=dict)
+    running: set[Address] = field(default_factory=set)
+
+
 class SyncWorker:
-    """Fetches what deliveries name, and syncs on a schedule. The first sync finds what a restart lost."""
+    """Fetches what deliveries name, and syncs on a schedule. The first sync finds what a restart lost.
+
+    A repository has one job at a time. `thread` only starts jobs, and never waits for one.
+    """
 
     def __init__(self, index: Index, *, every: float, diffs: bool) -> None:
         self._index, self._every, self._diffs = index, every, diffs
-        self._waiting: set[tuple[Address, Kind, int]] = set()
-        self._arrival = Condition()
+        # These are for delivered items, for the syncs that a delivery asks for, and for the schedule.
+        self._lanes = self._items, self._asked, self._scheduled = _Lane(8), _Lane(4), _Lane(4)
+        self._delivered: dict[Address, set[Delivery]] = {}
+        self._put_off: dict[str, float] = {}  # until when, by owner
+        self._change = Condition()
         self.thread = Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
         self.thread.start()
 
-    def enqueue(self, repo: Address, kind: Kind, number: int) -> None:
-        """Queue an item that may have changed, without waiting."""
-        with self._arrival:
-            if len(self._waiting) < MAX_WAITING:
-                self._waiting.add((repo, kind, number))
-            self._arrival.notify()
+    def enqueue(self, *deliveries: Delivery) -> None:
+        """Queue what may have changed, without waiting."""
+        with self._change:
+            for one in deliveries[: MAX_WAITING - sum(map(len, self._delivered.values()))]:
+                self._delivered.setdefault(one.repo, set()).add(one)
+                self._queue(self._items, one.repo, partial(self._deliver, one.repo))
+
+    def _queue(self, lane: _Lane, address: Address, job: Job) -> None:
+        with self._change:
+            lane.waiting[address] = job
+            self._change.notify()
 
     def _run(self) -> None:
         due = time.monotonic() if self._every else math.inf
-        while True:
-            if time.monotonic() >= due:
-                with _logged("Sync"):
-                    self._sync_all()
-                due = time.monotonic() + self._every
-            self._serve_deliveries(min(due - time.monotonic(), 3600))
+        with self._change:
+            while True:
+                if (moment := time.monotonic()) >= due:
+                    self._queue(self._items, Address(None, "sync"), self._schedule)
+                    due = moment + self._every
+                self._put_off = {owner: end for owner, end in self._put_off.items() if end > moment}
+                for lane in self._lanes:
+                    while len(lane.running) < lane.threads and (address := self._next(lane)):
+                        lane.running.add(address)
+                        job = lane.waiting.pop(address)
+                        Thread(target=self._work, args=(lane, address, job), daemon=True).start()
+                self._change.wait(min(due, moment + 3600, *self._put_off.values()) - moment)
 
-    def _serve_deliveries(self, seconds: float) -> None:
-        """Fetch one batch of the deliveries, after waiting that long for the first."""
-        with self._arrival:
-            self._arrival.wait_for(lambda: self._waiting, seconds)
-            taken = sorted(self._waiting)[:_BATCH]
-            self._waiting.difference_update(taken)
-        for (repo, kind), group in groupby(taken, lambda one: one[:2]):
-            with _logged(repo.path):
-                self._fetch(repo, kind, [number for _, _, number in group])
+    def _next(self, lane: _Lane) -> Address | None:
+        busy, owners = set().union(*(one.running for one in self._lanes)), list(map(_owner, lane.running))
+        full = {owner for owner in owners if 2 * owners.count(owner) >= lane.threads} | self._put_off.keys()
+        return next((one for one in lane.waiting if one not in busy and _owner(one) not in full), None)
 
-    def _fetch(self, address: Address, kind: Kind, numbers: list[int]) -> None:
-        """Read from the forge, not from the delivery, so that a late or repeated one brings today's state."""
-        if not (repo := self._index.catalog.find(address)):
+    def _work(self, lane: _Lane, address: Address, job: Job) -> None:
+        with _logged(address.path):
+            try:
+                job()
+            except _PutOffError as error:
+                with self._change:
+                    self._put_off[_owner(address)] = time.monotonic() + error.args[0]
+                    lane.waiting.setdefault(address, job)
+            except PrdupError as error:
+                with self._change:  # a rejected token is not tried on the owner's other repositories
+                    for other in list(self._scheduled.waiting) if concerns_all(error) else ():
+                        if _owner(other) == _owner(address):
+                            del self._scheduled.waiting[other]
+                raise
+        with self._change:
+            lane.running.remove(address)
+            self._change.notify()
+
+    def _deliver(self, address: Address) -> None:
+        """Serve one batch of a repository's deliveries, and leave the rest in the queue."""
+        with self._change:
+            waiting = sorted(self._delivered.pop(address, ()), key=lambda one: (one.kind, one.number or 0))
+            self.enqueue(*waiting[_BATCH:])
+        if not (taken := waiting[:_BATCH]):
+            return
+        repo = self._index.catalog.find(address)
+        if not (repo and all(one.number for one in taken)):
+            self._look_for(address, repo, taken[0].forge_id)
+        try:
+            for kind, group in groupby(taken, lambda one: one.kind):
+                if repo and (numbers := [one.number for one in group if one.number]):
+                    self._fetch(repo, kind, numbers)
+        except _PutOffError:
+            self.enqueue(*taken)
+            raise
+
+    def _look_for(self, address: Address, repo: Repository | None, forge_id: str | None) -> None:
+        """Queue the sync of a repository that is new, renamed or gone."""
+        catalog = self._index.catalog
+        if (repo := repo or catalog.synced(address.host or "", forge_id)) and repo.api_url:
+            self._queue(self._asked, repo.address, partial(self._sync, repo))
+        elif owner := catalog.follower(address):
+            self._queue(self._asked, owner.address, partial(self._list, owner, self._asked))
+        else:
             raise SourceError(f"ignored a delivery. Run `prdup index {address}` to follow this repository.")
+
+    def _fetch(self, repo: Repository, kind: Kind, numbers: list[int]) -> None:
+        """Read from the forge, not from the delivery, so that a late or repeated one brings today's state."""
         if kind == "issue" and not self._index.syncs_issues(repo):
             return
         with closing(connect(repo, wait=_LogWatcher().wait)) as forge:
@@ -88,21 +167,40 @@ class SyncWorker:
             _log.info("%s: indexed %s.", repo.name, ", ".join(f"#{item.number}" for item in items))
         self._comment(collection.repo, [*numbers, *(issue for item in items for issue in item.closes or ())])
 
-    def _sync_all(self) -> None:
-        for listed in self._index.catalog.repositories():
-            with _logged(listed.name):
-                repo = self._index.catalog.by_key(listed.key)  # it may have been removed during this round
-                # No upload can set either, so no team's token decides what is fetched.
-                if repo and repo.indexed and (repo.api_url or self._plans(repo)):
-                    self._sync(repo)
-            self._serve_deliveries(0)
+    def _schedule(self, unlisted: Owner | None = None) -> None:
+        """Queue a round of syncs, or only those of an owner whose list cannot be read."""
+        owners = [] if unlisted else self._index.catalog.owners()
+        for owner in owners:
+            self._queue(self._scheduled, owner.address, partial(self._list, owner, self._scheduled))
+        for repo in self._index.catalog.repositories():
+            is_listed = repo.api_url and any(holds(owner.address, repo.address) for owner in owners)
+            if holds(unlisted.address, repo.address) if unlisted else not is_listed:
+                self._queue(self._scheduled, repo.address, partial(self._sync, repo))
 
-    def _sync(self, repo: Repository) -> None:
+    def _list(self, owner: Owner, lane: _Lane) -> None:
+        """Queue the syncs of an owner's new repositories, and on schedule those of the rest."""
         try:
-            sync(self._index, str(repo.address), diffs=self._diffs, watcher=_LogWatcher())
+            due, _ = list_owner(self._index, owner, _LogWatcher())
+        except SourceError:
+            if lane is self._scheduled:
+                self._schedule(owner)
+            raise
+        for repo, stamp in due.items():
+            if lane is self._scheduled or not repo.indexed:
+                self._queue(lane, repo.address, partial(self._sync, repo, stamp))
+
+    def _sync(self, queued: Repository, stamp: str | None = None) -> None:
+        catalog = self._index.catalog
+        repo = catalog.by_key(queued.key) if queued.key else catalog.follower(queued.address) and queued
+        # It may have been removed meanwhile. No upload can set a source or turn comments on.
+        if not (repo and repo.indexed == queued.indexed and (repo.api_url or self._plans(repo))):
+            return
+        try:
+            sync_listed(self._index, repo, stamp, diffs=self._diffs, watcher=_LogWatcher())
         except CloneError as error:  # text is enough for comments
             _log.error("%s", error)
-        self._comment(self._index.catalog.by_key(repo.key) or repo, None)  # it may have been renamed
+        if current := catalog.by_key(repo.key) or catalog.find(repo.address):  # it may have been renamed
+            self._comment(current, None)
 
     def _plans(self, repo: Repository) -> list[Plan]:
         plans = (Plan(self._index, str(repo.address), kind) for kind in get_args(Kind))
@@ -112,6 +210,10 @@ class SyncWorker:
         for plan in self._plans(repo):
             for outcome in plan.apply(touched, _LogWatcher()):
                 _log.log(logging.ERROR if outcome.result == "failed" else logging.INFO, "%s", outcome.message)
+
+
+def _owner(address: Address) -> str:
+    return owner_scope(address.host or "", address.path)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from filelock import Timeout
 from msgspec.structs import replace
 
 from indexer.errors import InputError, PrdupError, SourceError, StoreError
-from indexer.forges import choose_site, clone_folder, connect, default_host, site_at
+from indexer.forges import choose_site, clone_folder, connect, default_host, site_at, trusted_site
 from indexer.forges.conventions import CONVENTIONS
 from indexer.forges.forge import Forge, LimitError, MissingError, MovedError
 from indexer.index import Index
@@ -42,6 +42,10 @@ class Synced(NamedTuple):
     text: Changes
     diffs: Changes | None
 
+    @property
+    def has_news(self) -> bool:
+        return any(one and (one.added or one.updated) for one in (self.text, self.diffs))
+
 
 def sync(
     index: Index,
@@ -54,6 +58,7 @@ def sync(
     issues: bool | None = None,
     from_start: bool = False,
     pages: int | None = None,
+    must_finish: bool = False,
     watcher: Watcher | None = None,
 ) -> Synced:
     """Fetch what changed on the repository's forge, and what no run has read yet, the open items first.
@@ -71,16 +76,14 @@ def sync(
         issues: Whether to sync the issues too. It is remembered, and at first they are.
         from_start: Whether to read every item again, even those that were removed. Marks and settings stay.
         pages: The most to read of each kind's older items, which leaves the rest to later runs.
+        must_finish: Whether to raise at the rate limit even with no token.
         watcher: Hears of progress, messages and waits.
     """
-    address = parse_repo(repo) if isinstance(repo, str) else repo.address
     watcher = watcher or Watcher()
-    if api_url:
-        if address.host not in (None, (named := site_at(api_url, forge)).name):
-            raise InputError(f"{address} is not on {named.name}, which the API URL names.")
-        address = named.address(named.full_name(address.path))
-    found = _indexed_or_new(index, address)
-    site = choose_site(found, repo, kind=forge, api_url=api_url) if isinstance(repo, str) else None
+    found = _indexed_or_new(index, locate(repo, forge, api_url) if isinstance(repo, str) else repo.address)
+    site = (
+        choose_site(found, repo, kind=forge, api_url=api_url) if isinstance(repo, str) else trusted_site(repo)
+    )
     with closing(connect(found, site=site, token=token, wait=watcher.wait)) as opened, index.store.loading():
         if limitation := opened.limitation():
             watcher.message(limitation)
@@ -107,12 +110,24 @@ def sync(
         for kind in get_args(Kind):
             hear(index, pulls.repo, kind, opened, watcher)
     name = (index.catalog.find(pulls.repo.address) or pulls.repo).name
+    if run.limit and must_finish:
+        raise run.limit
     if run.limit or not all(one.state.synced_at for one in collections):
         watcher.message(f"Still to come in {name}: {_still_to_come(collections)}. {run.limit or ''}".strip())
     if run.failure:
         problem = f"The text of {name} is indexed, but not its diffs (--no-diffs skips them)."
         raise CloneError(f"{problem} {run.failure}") from run.failure
     return Synced(name, sum((one.changes for one in collections), Changes()), run.diffs if diffs else None)
+
+
+def locate(name: str, forge: str | None, api_url: str | None) -> Address:
+    """Return the address of a repository's name, on the host of the API if one is given."""
+    address = parse_repo(name)
+    if not api_url:
+        return address
+    if address.host not in (None, (named := site_at(api_url, forge)).name):
+        raise InputError(f"{address} is not on {named.name}, which the API URL names.")
+    return named.address(named.full_name(address.path))
 
 
 def catch_up(index: Index, repo: str, *, watcher: Watcher | None = None) -> bool:

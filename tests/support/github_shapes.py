@@ -82,13 +82,26 @@ type PullRequestConnection {{ totalCount: Int!, pageInfo: PageInfo!, nodes: [Pul
 type Repository {{
   databaseId: Int, nameWithOwner: String!, isArchived: Boolean!, hasIssuesEnabled: Boolean!
   hasPullRequestsEnabled: Boolean!
+  isFork: Boolean!
   pullRequest(number: Int!): PullRequest
   pullRequests(first: Int, after: String, orderBy: IssueOrder, states: [PullRequestState!]):
     PullRequestConnection!
   issue(number: Int!): Issue
   issues(first: Int, after: String, orderBy: IssueOrder, states: [IssueState!]): IssueConnection!
 }}
-type Query {{ repository(owner: String!, name: String!): Repository, viewer: User! }}
+enum RepositoryAffiliation {{ OWNER }}
+enum RepositoryOrderField {{ CREATED_AT }}
+input RepositoryOrder {{ field: RepositoryOrderField!, direction: OrderDirection! }}
+type RepositoryConnection {{ pageInfo: PageInfo!, nodes: [Repository] }}
+type RepositoryOwner {{
+  repositories(
+    first: Int, after: String, ownerAffiliations: [RepositoryAffiliation], orderBy: RepositoryOrder
+  ): RepositoryConnection!
+}}
+type Query {{
+  repository(owner: String!, name: String!): Repository, viewer: User!
+  repositoryOwner(login: String!): RepositoryOwner
+}}
 """
 SCHEMA = build_schema(_SDL)
 OLD_SCHEMA = build_schema(re.sub(r"\n  (duplicateOf|hasPullRequestsEnabled|statusCheckRollup):.*", "", _SDL))
@@ -102,6 +115,7 @@ def execute(hub, query, variables):
             "databaseId": repo.id,
             "nameWithOwner": repo.name,
             "isArchived": repo.archived,
+            "isFork": repo.fork,
             "hasPullRequestsEnabled": "pulls" not in repo.off,
             "hasIssuesEnabled": "issues" not in repo.off,
             "pullRequest": partial(_one, repo, repo.listed("pulls")),
@@ -110,13 +124,21 @@ def execute(hub, query, variables):
             "issues": partial(_list, repo, repo.listed("issues")),
         }
 
+    def owner(_, login):
+        def repositories(_, first, after=None, **__):
+            rest = [repo for repo in hub.owned(login) if repo.id > int(after or 0)]
+            page = {"hasNextPage": len(rest) > first, "endCursor": str(rest[:first][-1].id)}
+            return {"pageInfo": page, "nodes": [repository(_, *r.name.split("/")) for r in rest[:first]]}
+
+        return {"repositories": repositories} if hub.owned(login) else None
+
     document, unknown = _parsed(hub.schema, query)
     if unknown:
         about = [{"code": "undefinedField", "fieldName": name} for name in unknown]
         return {
             "errors": [{"message": f"Field '{a['fieldName']}' doesn't exist", "extensions": a} for a in about]
         }
-    root = {"repository": repository, "viewer": {"login": BOT}}
+    root = {"repository": repository, "repositoryOwner": owner, "viewer": {"login": BOT}}
     result = execute_sync(hub.schema, document, root, variable_values=variables)
     errors = [{"message": e.message, "path": e.path, **(e.extensions or {})} for e in result.errors or ()]
     return {"data": result.data} | ({"errors": errors} if errors else {})

@@ -67,6 +67,7 @@ class Repo:
     private: bool = False
     git: Path | None = None
     archived: bool = False
+    fork: bool = False
     parent: "Repo | None" = None
     off: set[str] = field(default_factory=set)  # "pulls" or "issues"
     pulls: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -121,6 +122,7 @@ class GitHub:
         self.site = f"http://127.0.0.1:{self._server.server_port}"
         self.api_url = f"{self.site}/api/v3"
         self.route("GET", "")(self._get_repo)
+        self.route("GET", "/users/([^/]+)/repos", in_repo=False)(self._list_repos)
         self.route("GET", "/(pulls|issues)")(self._list)
         self.route("GET", r"/issues/(\d+)")(self._get_issue)
         self.route("GET", r"/pulls/(\d+)(/files)?")(self._get_pull)
@@ -142,6 +144,11 @@ class GitHub:
         if name.lower() not in self.repos or self.repos[name.lower()].name.lower() != name.lower():
             self.repos[name.lower()] = Repo(self, name, next(self._ids), **options)
         return self.repos[name.lower()]
+
+    def owned(self, owner: str) -> list[Repo]:
+        """An owner's repositories, oldest first."""
+        owned = {r.id: r for r in self.repos.values() if r.name.lower().startswith(f"{owner.lower()}/")}
+        return [owned[identity] for identity in sorted(owned)]
 
     def rename(self, old: str, new: str) -> None:
         self.repos[new.lower()] = self.repos[old.lower()]
@@ -207,6 +214,14 @@ class GitHub:
         return Response(
             200, facts | {"private": repo.private, "visibility": "private" if repo.private else "public"}
         )
+
+    def _list_repos(self, request: Request, owner: str) -> Response:
+        public = [
+            {"id": repo.id, "full_name": repo.name, "fork": repo.fork, "archived": repo.archived}
+            for repo in self.owned(owner)
+            if not repo.private
+        ]
+        return self.paged(request, public) if self.owned(owner) else NOT_FOUND
 
     def _list(self, request: Request, repo: Repo, name: str) -> Response:
         if name == "pulls" and name in repo.off:

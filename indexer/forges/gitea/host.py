@@ -39,8 +39,7 @@ class Host(Site):
         site = cls(payload.repository.html_url.rsplit("/", 2)[0])
         # We may know it by an inner name, and not by its public one.
         site = site if site.is_chosen else cls.stated() or site
-        address = site.address(payload.repository.full_name)
-        return [Delivery(address)] if event == "repository" else payload.deliveries(address)
+        return payload.deliveries(event, site.address(payload.repository.full_name))
 
     def open(self, transport: "Transport") -> Forge:
         from indexer.forges.gitea.adapter import Gitea

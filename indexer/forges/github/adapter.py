@@ -1,11 +1,12 @@
 """Implements the Forge protocol over GitHub's API."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from urllib.parse import quote
 
-from indexer.forges.forge import Batch, Standing
+from indexer.forges.forge import Batch, Listed, Standing
+from indexer.forges.github import owners
 from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.github.listing import GraphqlLister, RestLister
 from indexer.forges.github.queries import VIEWER, Graphql
@@ -32,6 +33,10 @@ class GitHub(HubForge):
             f"{self._host.token_advice} or `gh auth login` would lift that, and add files, closing issues "
             "and private repositories."
         )
+
+    def repositories(self, owner: str) -> Iterator[Listed]:
+        with self._transport.parsing():
+            yield from owners.repositories(self._transport, self._host, owner)
 
     def lister(self, repo: Repository, kind: Kind) -> RestLister:
         return self._lister(self._transport, self._host, repo, kind)

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from graphql import coerce_input_value, parse, validate
 
-from indexer.forges.github import queries
+from indexer.forges.github import owners, queries
 from tests.support.github_shapes import SCHEMA
 
 
@@ -23,6 +23,10 @@ def test_the_queries_are_valid(published, build, kind):
 @pytest.mark.parametrize("kind", ["pull", "issue"])
 def test_the_standings_query_is_valid(published, kind):
     assert validate(published, parse(queries.standings_query(kind, [1, 2]))) == []
+
+
+def test_the_query_for_an_owner_is_valid(published):
+    assert validate(published, parse(owners.QUERY)) == []
 
 
 def test_the_orders_are_valid(published):
