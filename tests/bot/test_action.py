@@ -146,6 +146,15 @@ def test_a_lost_cache_repeats_nothing_and_only_a_job_that_can_save_rebuilds_it(r
     assert again.key and not again.writes and list(comments.texts()) == [901]
 
 
+def test_two_jobs_that_begin_from_one_entry_ask_for_one_key(repo, job):
+    first = job().key
+    job.later(days=6)
+    job.cache.pop(second := job().key)
+    job.later(minutes=1)
+    assert job().key == second != first
+
+
+@pytest.mark.slow
 def test_a_long_first_sync_is_spread_over_the_jobs_that_save_and_none_sleeps(repo, job, github, monkeypatch):
     monkeypatch.setattr(action, "PAGES", 2)
     monkeypatch.setattr(action, "WEEKLY_BYTES", 100_000)
