@@ -1,6 +1,5 @@
 """Shows a history as it was at an earlier moment. Only term frequencies and edits come from later."""
 
-from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
@@ -36,7 +35,8 @@ class Replay:
         return found
 
     def _then(self, bags, norms):
-        return replace(bags, times=np.where(bags.times > self._moment.timestamp(), np.nan, bags.times)), norms
+        times = np.where(bags.times > self._moment.timestamp(), np.nan, bags.times)
+        return structs.replace(bags, times=times), norms
 
 
 @cache

@@ -3,11 +3,11 @@
 import json
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
@@ -33,8 +33,7 @@ _MAX_CACHED = 400_000
 _MAX_CACHED_LENGTH = 200
 
 
-@dataclass(frozen=True)
-class Bags:
+class Bags(Struct, frozen=True):
     """Row i holds `keys[offsets[i]:offsets[i + 1]]`, ascending, with their `counts`."""
 
     numbers: Ints

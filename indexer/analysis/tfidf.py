@@ -1,8 +1,7 @@
 """Computes TF-IDF cosines for every store and method."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, run_bounds
 from indexer.analysis.fields import FIELDS
@@ -10,8 +9,7 @@ from indexer.analysis.fields import FIELDS
 _DAMPED = np.array([field.damped for field in FIELDS])
 
 
-@dataclass(frozen=True)
-class Vector:
+class Vector(Struct, frozen=True):
     """Holds a query. Its cosine with a row's field sums `weight * tf * inverse norm` over its keys."""
 
     keys: Ints  # ascending

@@ -21,11 +21,13 @@ from indexer.ranking.evidence import Evidence
 _RARE_WORDS = 4
 _LINE_LENGTH = 60
 _MAX_TEXT = 2000
-_LANGUAGES = ("de", "es", "fr", "id", "it", "nl", "pl", "pt", "ru", "sv", "tr", "uk", "zh", "ja", "ko")
+_IN_LATIN = ("de", "es", "fr", "id", "it", "nl", "pl", "pt", "sv", "tr")
+_LANGUAGES = (*_IN_LATIN, "ru", "uk", "zh", "ja", "ko")
 
 _LINK = re.compile(r"https?://\S+")
-_UNSPACED = re.compile(f"[{ANALYZER['bigram_characters']}]{{2,}}")
-_SPACED = re.compile(rf"[^\W{ANALYZER['bigram_characters']}]{{2,}}")
+# These two are slow to compile, and text in ASCII needs neither.
+_UNSPACED = f"[{ANALYZER['bigram_characters']}]{{2,}}"
+_SPACED = rf"[^\W{ANALYZER['bigram_characters']}]{{2,}}"
 # A very long word, a number, a line number such as L748, a hash, and the words that close an issue.
 _NO_WORD = re.compile(
     r".{41,}|[\d_]*[a-z]{0,2}\d[\d_]*[a-z]?|(?=.*\d)[\da-f]{7,}|_+|(?:fix|clos|resolv)(?:e[sd]?|ing)?"
@@ -157,18 +159,19 @@ class Explainer:
 
     @cached_property
     def _unspaced(self) -> list[str]:
-        return [] if self._text.isascii() else _UNSPACED.findall(self._text)
+        return [] if self._text.isascii() else re.findall(_UNSPACED, self._text)
 
     @cached_property
     def _stop_words(self) -> frozenset[str]:
         """These are English's, and those of another language if the query has a few of them."""
         words = {word.lower() for word in self._written}.union(*self._unspaced) - _stop_words("en")
-        other = max(map(_stop_words, _LANGUAGES), key=lambda stop_words: len(stop_words & words))
+        languages = _IN_LATIN if all(map(str.isascii, words)) else _LANGUAGES
+        other = max(map(_stop_words, languages), key=lambda stop_words: len(stop_words & words))
         return _with_english(other) if len(other & words) > 1 else _stop_words("en")
 
     @cached_property
     def _written(self) -> list[str]:
-        return list(dict.fromkeys(_SPACED.findall(self._text)))
+        return list(dict.fromkeys(re.findall(r"\w{2,}" if self._text.isascii() else _SPACED, self._text)))
 
     @cached_property
     def _spaced(self) -> dict[int, str]:

@@ -1,7 +1,6 @@
 """A segment is a set of rows that never changes, with the postings of each key in them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -14,8 +13,7 @@ from indexer.stores.embedded.derived import ArrayFile, Arrays, Folder
 _STEP = 1 << 16  # entries of a scratch array that stays in the processor's cache
 
 
-@dataclass(frozen=True)
-class Segment(Bags):
+class Segment(Bags, frozen=True):
     """The rows that hold `vocabulary[i]` are `holders[starts[i]:starts[i + 1]]`, `held` times each."""
 
     vocabulary: Ints

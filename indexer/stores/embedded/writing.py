@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import isqrt
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from indexer.analysis.bags import Bags, Ints, count_terms, join, run_bounds
@@ -47,8 +48,8 @@ def _amend(folder: Folder, manifest: Manifest, alive: list[Mask], rest: Bags) ->
     norms = measure(recent, frequencies, sum(map(len, settled)) - len(gone) + len(recent))
     return Manifest(
         settled=manifest.settled,
-        recent=Part(folder.write(vars(recent)), folder.write(norms)),
-        gone=folder.write(vars(gone)) if len(gone) else None,
+        recent=Part(folder.write(asdict(recent)), folder.write(norms)),
+        gone=folder.write(asdict(gone)) if len(gone) else None,
     )
 
 
@@ -67,7 +68,7 @@ def _settle(folder: Folder, files: list[ArrayFile], alive: list[Mask], rest: Bag
     filled, last = fill(folder, loose_rows())
     files = kept + filled
     if len(last) or not files:
-        files.append(folder.write(vars(invert(last))))
+        files.append(folder.write(asdict(invert(last))))
     size = len(rest) + sum(int(rows.sum()) for rows in alive)
     return Manifest(
         settled=tuple(
@@ -85,7 +86,7 @@ def fill(folder: Folder, pieces: Iterable[Bags]) -> tuple[list[ArrayFile], Bags]
         keys += len(piece.keys)
         if keys >= SEGMENT_KEYS:
             bags, waiting, keys = join(waiting), [], 0
-            files.append(folder.write(vars(invert(bags))))
+            files.append(folder.write(asdict(invert(bags))))
             del bags
     return files, join(waiting or [count_terms([])])
 
