@@ -164,8 +164,10 @@ def remove(index: "indexer.Index", repo: str, numbers: tuple[int, ...], kind: Ki
     """
     if not (numbers or kind) and (owner := index.catalog.owner(repo)):
         index.catalog.unfollow(owner)
-        say(f"{repo} is no longer followed, and its own --enable has ended. What is indexed stays.")
+        say(f"{repo} is no longer followed, and no `comment {repo} --enable` holds. What is indexed stays.")
         return
+    if "/" not in repo:
+        raise InputError(f"{repo} is not followed. To remove a repository, write OWNER/NAME.")
     [held] = index.status(repo)
     if not (numbers or yes or kind):
         what = f"{_items(held.pulls, held.issues)}, and {counted(held.marks, 'mark')}"

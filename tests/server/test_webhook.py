@@ -252,5 +252,5 @@ def test_a_round_of_syncs_serves_deliveries_and_brings_back_no_removed_repositor
     service.deliver(delivery(repos[0], 1))
     released.set()
     eventually(lambda: any(request.variables.get("name") == "c" for request in github.requests))
-    assert "acme/a: indexed #1" in service.log
+    eventually(lambda: "acme/a: indexed #1" in service.log)
     assert [status.repo for status in embedded.status()] == ["acme/a", "acme/c"]
