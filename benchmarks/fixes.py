@@ -90,7 +90,7 @@ def stated(project: str) -> list[tuple[int, int]]:
     return [
         (number, pull.number)
         for pull in INDEX.store.records(pulls.collection, diffs=False)
-        for number, how in wording.citations(pull, pulls.repo.path).numbers.items()
+        for number, how in wording.citations(pull, pulls.repo).issues.items()
         if how == "closes" and number in issues
     ]
 
@@ -132,7 +132,7 @@ def replayed(project: str, way: str, number: int) -> tuple[Replay, Record, dict[
 def search_of(searched: History, item: Record, like: dict[int, float]) -> PullSearch | IssueSearch:
     if searched.kind == "pull":
         return PullSearch(searched, searched, item, like)
-    return IssueSearch(searched, item, wording.citations(item, searched.repo.path).numbers)
+    return IssueSearch(searched, item, wording.citations(item, searched.repo).issues)
 
 
 @cache

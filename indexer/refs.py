@@ -11,6 +11,9 @@ _HOST = r"(?:[\w-][\w.-]{0,250}|\[[\da-f:]{2,45}\])(?::\d{1,5})?"
 _OWNER = r"[\w-][\w.-]{0,99}"
 _NAME = r"(?!\.\.?$)[\w.-]{1,100}"
 _SHORT_NAME = re.compile(f"{_OWNER}/{_NAME}", re.ASCII)
+_NESTED_NAME = re.compile(
+    f"(?:{_OWNER}/){{2,20}}{_NAME}", re.ASCII
+)  # which only a citation writes with no host
 # Without a scheme, only a dot or a port tells a host from an owner.
 _ADDRESS = re.compile(rf"(?:https?://|(?=[^/]*[.:]))({_HOST})/((?:{_OWNER}/){{1,20}}{_NAME})", re.ASCII)
 _REMOTE = re.compile(
@@ -18,7 +21,7 @@ _REMOTE = re.compile(
 )
 _DOMAIN = re.compile(r"(?:(?:alt)?ssh\.)?(.+\.[a-z]+)")
 
-_PAGE = re.compile(r"(.+?)(?:/-)?/(pulls?|merge_requests|issues)/(\d{1,10})(?:[/?#].*)?", re.ASCII)
+_PAGE = re.compile(r"(.+?)(?:/-)?/(pulls?|merge_requests|issues|work_items)/(\d{1,10})(?:[/?#].*)?", re.ASCII)
 _NUMBERED = re.compile(r"(?:([^#!]*)([#!]))?(\d{1,10})", re.ASCII)
 # On most forges `#12` may be either kind.
 _KINDS: dict[str | None, Kind] = {
@@ -27,11 +30,12 @@ _KINDS: dict[str | None, Kind] = {
     "pulls": "pull",
     "merge_requests": "pull",
     "issues": "issue",
+    "work_items": "issue",
 }
 
 # Starting with a set of characters makes the scan quick. What stands before a number is read afterwards.
 _CITED = re.compile(
-    r"[#!/-](?:(?<=#)|(?<=\s!)|(?<=/)(pulls?|merge_requests|issues)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
+    r"[#!/-](?:(?<=[#!])|(?<=/)(pulls?|merge_requests|issues|work_items)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
 _NAME_BACKWARDS = re.compile(r"(?:\d+:|[\w./-])*(?:(?<=//):s?ptth)?", re.ASCII)
 _LONGEST_NAME = 300
@@ -86,10 +90,14 @@ def citations(text: str) -> Iterator[tuple[int, Ref]]:
     """Yield each reference in running text, with the position where it starts."""
     for found in _CITED.finditer(text):
         start, page, sign = found.start(), found[1], found[0][0]
-        written = _name_before(text, start) if sign in "#/" else ""
+        written = _name_before(text, start) if sign != "-" else ""
         repo = _address(written.removesuffix("/-")) if "/" in written else None
+        if not (repo or page) and _NESTED_NAME.fullmatch(written):
+            repo = Address(None, written.lower())
         if repo:
-            yield start - len(written), Ref(repo, _KINDS.get(page), int(found[2]))
+            yield start - len(written), Ref(repo, _KINDS.get(page or sign), int(found[2]))
+        elif sign == "!" and text[start - 1 : start].strip() not in ("", "(", "["):
+            continue  # as in "at last!2" and `x=!1`
         elif not (page or "//" in written or text[start - 1 : start] == "&"):  # not a web page or an entity
             yield start - 2 * (sign == "-"), Ref(None, _KINDS.get(sign), int(found[2]))
 

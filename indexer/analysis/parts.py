@@ -15,6 +15,7 @@ Parts = dict[str, Sequence[str]]
 Written = tuple[Sequence[str], list[FileChange]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
+_NUMBERED_APART = re.compile(r"[\w./:-]*(?:!|/merge_requests/)")  # so never the issue of that number
 _TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-\d{2,9}\b")  # in another tracker, such as SHOP-412
 _DIGITS = str.maketrans("", "", "0123456789")
 _ONLY_IDENTIFIERS = "".join(char if IDENTIFIER.match(char) else " " for char in map(chr, range(128)))
@@ -74,11 +75,12 @@ def sentences(body: str) -> list[str]:
 
 
 def references(pull: PullRequest) -> list[str]:
-    """List what it cites: "781" in its own repository, "tracker#7" in another, and tickets."""
-    found = []
-    for _, (repo, _, number) in citations(f"{pull.title} {pull.body or ''}"):
+    """List what it cites: "781" in its own repository, "tracker#7" in another, "!5", and tickets."""
+    found, text = [], f"{pull.title} {pull.body or ''}"
+    for start, (repo, kind, number) in citations(text):
+        sign = "!" if kind == "pull" and _NUMBERED_APART.match(text, start) else ""
         is_foreign = repo and (own := _own_names(pull)) and repo.last_name not in own
-        found.append(f"{repo.last_name}#{number}" if repo and is_foreign else str(number))
+        found.append(f"{repo.last_name}{sign or '#'}{number}" if repo and is_foreign else f"{sign}{number}")
     found += _TICKET.findall(pull.title) if "-" in pull.title else ()
     if pull.head:  # such as fix-781
         found += _BRANCH_NUMBER.findall(pull.head.rpartition(":")[2].replace("_", "-"))

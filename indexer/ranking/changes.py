@@ -17,7 +17,7 @@ from indexer.analysis.diffs import FileChange
 from indexer.analysis.fields import words
 from indexer.analysis.parts import sentences, written_changes
 from indexer.analysis.paths import is_source
-from indexer.model import PullRequest
+from indexer.model import PullRequest, Repository
 from indexer.ranking import wording
 from indexer.ranking.query import term_frequencies
 from indexer.stores.protocol import History
@@ -44,7 +44,7 @@ class Change:
     """This is one side of a pair. `routine` files change with everything, as a list of rules does."""
 
     pull: PullRequest
-    repo: str
+    repo: Repository
     paths: Sequence[str]
     files: list[FileChange]
     routine: Collection[str]
@@ -160,7 +160,7 @@ def read_changes(history: History, pulls: Collection[PullRequest]) -> list[Chang
     """Return the change of each pull request, in order."""
     written = [written_changes(pull) for pull in pulls]
     routine = _routine_files(history, {path for paths, _ in written for path in paths})
-    return [Change(pull, history.repo.path, *own, routine) for pull, own in zip(pulls, written, strict=True)]
+    return [Change(pull, history.repo, *own, routine) for pull, own in zip(pulls, written, strict=True)]
 
 
 def stored_changes(history: History, numbers: Sequence[int], *, diffs: bool) -> dict[int, Change]:

@@ -13,6 +13,7 @@ from indexer.analysis.bags import Floats, count_parts, field_of, term_key, term_
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.parts import all_parts, periods
 from indexer.analysis.tfidf import Vector, query_vector
+from indexer.forges.conventions import conventions
 from indexer.model import MAX_NUMBER, Match, PullRequest, Record, Relation, heading
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
@@ -120,7 +121,7 @@ class Search:
     @cached_property
     def _explainer(self) -> Explainer:
         query = self.evidence.query
-        return Explainer(self.evidence, Change(query.pull, query.history.repo.path, (), [], ()))
+        return Explainer(self.evidence, Change(query.pull, query.history.repo, (), [], ()))
 
     def _days_after(self) -> Floats:
         """Return when each candidate was opened and ended. The latest date stands in for the present."""
@@ -137,7 +138,7 @@ class PullSearch(Search):
     def __init__(
         self, pulls: History, home: History, issue: Record, alike: Mapping[int, float], k: int = 0
     ) -> None:
-        self._number, self._alike, self._repo = issue.number, alike, home.repo.path
+        self._number, self._alike, self._repo = issue.number, alike, home.repo
         self._prefix = "" if pulls.repo.key == home.repo.key else f"{home.repo.address.last_name}#"
         query = CrossQuery(
             pulls, wording.without_numbers(issue) if self._prefix else issue, home.counterpart or home
@@ -158,7 +159,8 @@ class PullSearch(Search):
     def features(self) -> Features:
         """Only "named" reads the issue's number, and none reads how it ended."""
         evidence, text = self.evidence, super().features()
-        names = np.array(term_keys(_REFERENCES, map(str, evidence.numbers.tolist())))
+        mark = conventions(evidence.query.history.repo).pull_sign.strip("#")
+        names = np.array(term_keys(_REFERENCES, (f"{mark}{n}" for n in evidence.numbers.tolist())))
         distinct, places = np.unique(names, return_inverse=True)
         odds = np.exp(9 * text["words: root cosine"] + 6 * text["spelling: root cosine"])
         opened, ended = self._days_after()
@@ -188,7 +190,7 @@ class PullSearch(Search):
         for row in rows.tolist():
             if not (pull := records.get(int(evidence.numbers[row]))):  # it was removed a moment ago
                 continue
-            cited = wording.citations(pull, self._repo).numbers if links[row] >= _SIMILAR else {}
+            cited = wording.citations(pull, self._repo).issues if links[row] >= _SIMILAR else {}
             relation, claim, why = self._claim(cited)
             is_guess, is_abandoned = relation == "fixes" and not claim, pull.state == "closed"
             place = (
@@ -225,7 +227,7 @@ class PullSearch(Search):
 
     def _place(self, query: Query) -> int:
         """Return the number of a pull request from about when the issue was opened."""
-        if self._number and not self._prefix and query.history.repo.forge != "gitlab":  # one run of numbers
+        if self._number and not self._prefix and not conventions(query.history.repo).numbers_apart:
             return self._number
         bags, _ = query.history.candidates(query.for_retrieval(), _PULLS // 4, _ALL)
         return int(bags.numbers[~(bags.times[:, 0] > times_of(query.written)[0])].max(initial=0))
@@ -270,7 +272,7 @@ def find_pulls(
 
 def find_issues(issues: History, pull: PullRequest, k: int, weights: Weights | None = None) -> list[Match]:
     """Return the open issues that it says it closes. If it names none, return one that it likely fixes."""
-    cited = wording.citations(pull, issues.repo.path).numbers
+    cited = wording.citations(pull, issues.repo).issues
     if closed := issues.pulls([number for number, how in cited.items() if how == "closes"]):
         still_open = (issue for _, issue in sorted(closed.items()) if issue.is_open)
         why = ("this one closes it",)

@@ -19,6 +19,7 @@ from indexer.ranking.reasons import Explainer
 from indexer.ranking.relation import relation_features
 from indexer.ranking.trees import Model, shipped
 from indexer.ranking.verdicts import LIKELY, POSSIBLE, Judgement, is_declared, judge, verdict_of
+from indexer.ranking.wording import citations
 from indexer.stores.protocol import History
 
 CANDIDATES = {"pull": 150, "issue": 120}
@@ -77,7 +78,7 @@ def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
         # A small patch under the title "wip" is hardly alike even to its copy.
         same_lines = np.maximum(evidence.cosine("added"), evidence.cosine("removed")) > 0.9
         chosen |= (same_lines & (evidence.cosine("files") > 0))[rows]
-        if "closes" in evidence.query.citations.values():
+        if "closes" in citations(evidence.query.pull, evidence.query.history.repo).issues.values():
             chosen |= (evidence.cosine("references")[rows] > 0) & (evidence.days_ended[rows] == 0)
     for number, citation in evidence.query.citations.items():
         chosen |= is_declared(citation) and numbers[rows] == number

@@ -52,7 +52,7 @@ class Pair:
         if name != theirs.head:
             return False
         # Anybody may have opened it from a branch of the repository itself. Known commits tell more.
-        if owner == self.ours.repo.partition("/")[0] and not (theirs.commit or name in TRUNKS):
+        if owner == self.ours.repo.path.partition("/")[0] and not (theirs.commit or name in TRUNKS):
             return theirs.is_open
         return (theirs.author or "?").lower() in (owner, (ours.author or "").lower())
 

@@ -62,7 +62,7 @@ class Query:
 
     @cached_property
     def citations(self) -> dict[int, Citation]:
-        return citations(self.pull, self.history.repo.path).numbers if self.parts["references"] else {}
+        return citations(self.pull, self.history.repo).numbers if self.parts["references"] else {}
 
     def for_retrieval(self) -> Vector:
         """The terms that tell most for the postings that they cost."""

@@ -80,13 +80,13 @@ class Explainer:
 
     def _issue(self, shared: Shared, other: PullRequest) -> str | None:
         ours = self._ours.citations
-        numbers = self._named("references", shared, map(str, ours.numbers))
+        numbers = self._named("references", shared, map(str, ours.issues))
         if not (numbers or ours.closes):  # which spares reading the other's citations
             return None
         theirs = wording.citations(other, self._ours.repo)
         if closed := sorted(ours.closes & theirs.closes):
             return f"both close {closed[0]}"
-        return next((f"both mention #{number}" for number in numbers if int(number) in theirs.numbers), None)
+        return next((f"both mention #{number}" for number in numbers if int(number) in theirs.issues), None)
 
     def _error(self, shared: Shared) -> str | None:
         """Name the longest error of which the other holds most, unless every part of it is common."""

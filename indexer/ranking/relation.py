@@ -8,7 +8,7 @@ import numpy as np
 from indexer.analysis.bags import term_keys
 from indexer.analysis.fields import CONTENT_FIELDS, FIELD
 from indexer.analysis.paths import is_source
-from indexer.model import PullRequest
+from indexer.model import PullRequest, Repository
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
 from indexer.ranking.evidence import Evidence
@@ -133,7 +133,7 @@ def _citations(pair: Pair) -> Features:
         "one closes what the other names": any(
             f"#{number}" in one.closes
             for one, other in ((first, second), (second, first))
-            for number in other.numbers
+            for number in other.issues
         ),
     }
 
@@ -244,4 +244,4 @@ def _common_start(ours: list[str], theirs: list[str]) -> int:
     )
 
 
-_NO_LINES = _lines(*[Change(PullRequest(title=""), "", (), [], ())] * 2)
+_NO_LINES = _lines(*[Change(PullRequest(title=""), Repository(key="", host="", path=""), (), [], ())] * 2)

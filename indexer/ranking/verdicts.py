@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from indexer.forges.conventions import cite
 from indexer.model import Relation, Verdict
 from indexer.ranking import wording
+from indexer.ranking.changes import Change
 from indexer.ranking.pairs import Pair, is_unsubmitted
 from indexer.ranking.reasons import leftover
 from indexer.ranking.relation import other_base
@@ -73,19 +75,18 @@ def _stated(pair: Pair, estimate: Estimate) -> tuple[Relation, str] | None:
     """Return what the authors, or git, say outright."""
     ours, theirs = pair.ours, pair.theirs
     for one, other, subject in ((ours, theirs, "this one"), (theirs, ours, "it")):
-        name = f"#{other.pull.number}" if other.pull.number else "this one"
         how = (
             "reverts"
             if wording.reverts(one.pull, other.pull)
             else one.citations.numbers.get(other.pull.number)
         )
         if how in _DECLARED:
-            return _DECLARED[how], f"{subject} {how} {name}"
+            return _DECLARED[how], f"{subject} {how} {_name(other)}"
     if not _is_linked(estimate):
         return None
     revert = pair.revert_of(pair.first)
     if revert and revert is not pair.second and pair.was_merged(revert):
-        return "builds", f"#{revert.pull.number} reverted #{pair.first.pull.number} in between"
+        return "builds", f"{_name(revert)} reverted {_name(pair.first)} in between"
     if other_base(pair):
         stacked = estimate.otherwise["builds"] > estimate.same + estimate.otherwise["backport"]
         return "builds" if stacked else "backport", f"sent to {theirs.pull.base}, not {ours.pull.base}"
@@ -125,8 +126,12 @@ def _in_words(pair: Pair, relation: Relation) -> str:
 
 def _left(pair: Pair, estimate: Estimate) -> str | None:
     if revert := pair.revert_of(pair.theirs):
-        return f"all of it, since #{revert.pull.number} reverted #{pair.theirs.pull.number}"
+        return f"all of it, since {_name(revert)} reverted {_name(pair.theirs)}"
     wider = estimate.second_is_wider if pair.asked_second else estimate.first_is_wider
     if wider < _WIDER or pair.identical:
         return None
     return leftover(pair.ours, pair.theirs)
+
+
+def _name(change: Change) -> str:
+    return cite(change.repo, change.pull.number, "pull") if change.pull.number else "this one"

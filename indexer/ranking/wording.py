@@ -8,14 +8,15 @@ from msgspec import structs
 
 from indexer import refs
 from indexer.analysis.analyzer import analyze
-from indexer.model import PullRequest, Record
+from indexer.forges.conventions import conventions
+from indexer.model import PullRequest, Record, Repository
 
 Citation = Literal["replaces", "builds on", "backports", "reverts", "closes", "mentions"]
 
 _MAX_READ = 20_000
 _MAX_CITED = 20
 
-_SHORT_CITATION = re.compile(r"(?<!\w)(?:#|[gG][hH]-)\d{1,10}\b")
+_SHORT_CITATION = re.compile(r"(?<!\w)(?:[#!]|[gG][hH]-)\d{1,10}\b")
 _TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-[1-9]\d{0,8}\b")
 _UP_TO_THE_NUMBER = r"[^\n.]{0,40}$"
 _LEADS: dict[Citation, re.Pattern[str]] = {
@@ -48,8 +49,8 @@ _BUMPS = [
         rf"(?=v?\d+\.\d){_VERSION}$"
     ),
 ]
-_FIGURE = re.compile(r"(?<![#\d.])\d{1,10}(?:\.\d{1,10}){0,5}")
-_TAG = re.compile(r"\(#\d{1,10}\)")
+_FIGURE = re.compile(r"(?<![#!\d.])\d{1,10}(?:\.\d{1,10}){0,5}")
+_TAG = re.compile(r"\([#!]\d{1,10}\)")
 _OPPOSITES = [
     (frozenset(analyze(one)), frozenset(analyze(other)))
     for one, other in (
@@ -83,35 +84,38 @@ class Bump(NamedTuple):
 class Citations(NamedTuple):
     """What a pull request names: numbers in its own repository, and the issues anywhere that it closes."""
 
-    numbers: dict[int, Citation]
+    numbers: dict[int, Citation]  # that may be of its own kind
     closes: set[str]  # such as "#12", "tracker#12" and "SHOP-12"
+    issues: dict[int, Citation]  # that may be issues: the same, unless the two kinds are numbered apart
 
 
-def citations(pull: PullRequest, repo: str) -> Citations:
+def citations(pull: PullRequest, repo: Repository) -> Citations:
     """Read each citation, and the words before it that say what it means."""
     text = f"{pull.title}\n{(pull.body or '')[:_MAX_READ]}"
-    numbers: dict[int, Citation] = dict.fromkeys(pull.closes or (), "closes")
-    closes = {f"#{number}" for number in numbers}
-    for start, place, number in sorted(_cited(text, repo)):
-        if len(numbers) + len(closes) >= 2 * _MAX_CITED:
+    issues: dict[int, Citation] = dict.fromkeys(pull.closes or (), "closes")
+    closes, names = {f"#{number}" for number in issues}, conventions(repo)
+    own = {names.pull_sign: {}, "#": issues}
+    for start, place, number in sorted(_cited(text, repo.path, names.pull_sign)):
+        if sum(map(len, own.values())) + len(closes) >= 2 * _MAX_CITED:
             break
         lead = "".join(text[max(start - 120, 0) : start].rpartition("\n")[2].rpartition(" ")[:2]).lower()
         how: Citation = next((how for how, words in _LEADS.items() if words.search(lead)), "mentions")
-        if how == "closes":
+        if how == "closes" and place[-1] in "#-":
             closes.add(f"{place}{number}")
-        if place == "#" and numbers.get(number, "mentions") == "mentions":
-            numbers[number] = how
-    return Citations(numbers, closes)
+        if place in own and own[place].get(number, "mentions") == "mentions":
+            own[place][number] = how
+    return Citations(own[names.pull_sign] if pull.kind == "pull" else issues, closes, issues)
 
 
-def _cited(text: str, repo: str) -> Iterator[tuple[int, str, int]]:
+def _cited(text: str, repo: str, pull_sign: str) -> Iterator[tuple[int, str, int]]:
     """Yield where each citation starts, its place, such as "#", "tracker#" or "SHOP-", and its number."""
     name = repo.rpartition("/")[2]  # a repository keeps it when its owner changes
     for start, ref in refs.citations(text):
+        sign = pull_sign if ref.kind == "pull" else "#"
         if ref.repo and ref.repo.last_name != name:
-            yield start, f"{ref.repo.last_name}#", ref.number
+            yield start, f"{ref.repo.last_name}{sign}", ref.number
         elif ref.repo or not text[start - 1 : start].isalnum():  # `tracker#7` may be anywhere
-            yield start, "#", ref.number
+            yield start, sign, ref.number
     for ticket in _TICKET.finditer(text):
         project, _, number = ticket[0].partition("-")
         if project != "GH":

@@ -187,7 +187,7 @@ def _update(kept: Findings, history: History, on_progress: Progress) -> Findings
         if record.is_open:
             opened.add(record.number)
         elif record.state == "merged":
-            merged[record.number] = record.author, tuple(sorted(citations(record, history.repo.path).closes))
+            merged[record.number] = record.author, tuple(sorted(citations(record, history.repo).closes))
 
     for item, finding in _rank_all(
         history, sorted(opened | _affected(history, found, changed, clock)), clock

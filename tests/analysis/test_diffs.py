@@ -8,7 +8,10 @@ from indexer import PullRequest
 from indexer.analysis.diffs import MAX_LINES, FileChange, file_changes, same_patch, split_files
 from indexer.analysis.parts import all_parts, references
 from indexer.analysis.paths import is_source
+from indexer.model import Repository
 from indexer.ranking.wording import citations
+
+SHOP = Repository(key="", host="github.com", path="acme/shop")
 
 DIFF = """\
 diff --git a/lib/total.rb b/lib/total.rb
@@ -64,13 +67,14 @@ def test_every_spelling_of_an_issue_is_one_reference():
 
 def test_citations_keep_to_this_repository_and_say_how():
     body = "Fixes #1. See a/b#2, acme/shop#3.\nContinues https://github.com/acme/shop/pull/4\n&#5; (#6)"
-    cited = citations(PullRequest(title="", body=body), "acme/shop")
-    assert cited == ({1: "closes", 3: "mentions", 4: "replaces", 6: "mentions"}, {"#1"})
+    cited = citations(PullRequest(title="", body=body), SHOP)
+    assert cited.issues is cited.numbers
+    assert cited[:2] == ({1: "closes", 3: "mentions", 4: "replaces", 6: "mentions"}, {"#1"})
 
 
 def test_issues_in_other_trackers_can_be_closed_too():
     body = "Fixes SHOP-412, and closes https://github.com/acme/tracker/issues/7. See SHOP-9. Uses UTF-8."
-    assert citations(PullRequest(title="", body=body), "acme/shop") == ({}, {"SHOP-412", "tracker#7"})
+    assert citations(PullRequest(title="", body=body), SHOP) == ({}, {"SHOP-412", "tracker#7"}, {})
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=40).map
 def test_any_text_reads_as_a_diff_and_as_references(text):
     pull = PullRequest(title=text, body=text, diff=text, head=text)
     assert all(line in text for line in all_parts(pull).get("added", ()))
-    assert all(0 < number < 10**9 for number in citations(pull, "acme/shop").numbers)
+    assert all(0 < number < 10**9 for number in citations(pull, SHOP).numbers)
 
 
 @pytest.mark.parametrize(

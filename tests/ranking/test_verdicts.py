@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexer import PullRequest
+from indexer.model import Repository
 from indexer.ranking.full import _never_rising
 from indexer.ranking.trees import Forest
 from indexer.ranking.wording import citations
@@ -95,7 +96,9 @@ def test_a_declared_backport_is_related_when_base_branches_are_unknown(ask):
 
 def test_a_word_such_as_replace_declares_nothing_by_itself():
     body = "Replace the shift with a search, as the issue asks and unlike #1001"
-    assert citations(pull(1002, TITLE, body=body), REPO).numbers == {1001: "mentions"}
+    assert citations(pull(1002, TITLE, body=body), Repository(key="", host="", path=REPO)).numbers == {
+        1001: "mentions"
+    }
 
 
 UNDO = {path: sides[::-1] for path, sides in FIX.items()}

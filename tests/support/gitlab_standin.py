@@ -183,6 +183,7 @@ class Call:
             rf"GET {item}/(\d+)": lambda *place: self.item_json(*self.item(*place), whole=True),
             rf"PUT {item}/(\d+)": self.update,
             rf"GET {item}/(\d+)/notes": self.notes,
+            rf"GET {item}/(\d+)/discussions": self.discussions,
             rf"POST {item}/(\d+)/notes": self.add_note,
             rf"(?:PUT|DELETE) {item}/(\d+)/notes/(\d+)": self.change_note,
             rf"GET {item}/(\d+)/resource_state_events": self.events,
@@ -308,6 +309,13 @@ class Call:
         notes = [note for note in item["notes"] if is_trusted or not note.get("internal")]
         return self.paged(notes if self.query.get("sort") == "asc" else notes[::-1], self.note_json)
 
+    def discussions(self, *place):
+        notes = self.notes(*place)
+        notes.body = [
+            {"id": str(note["id"]), "individual_note": True, "notes": [note]} for note in notes.body
+        ]
+        return notes
+
     def add_note(self, *place):
         project, item = self.writable(*place)
         note = project.note(item["kind"], item["iid"], self.user, self.request.json["body"])
@@ -399,6 +407,7 @@ class Call:
             original = self.user and item["duplicate_of"]  # a project and a number
             link = original and f"{api}/{original[0].id}/issues/{original[1]}"
             return facts | {
+                "issue_type": "issue",
                 "confidential": bool(item["confidential"]),
                 "_links": {"closed_as_duplicate_of": link},
             }
@@ -417,12 +426,9 @@ class Call:
         }
 
     def note_json(self, note):
-        flags = {"system": bool(note.get("system"))} | dict.fromkeys(
-            ("internal", "confidential"), bool(note.get("internal"))
-        )
-        return (
-            note | flags | {"author": self.account(note["author"]), "created_at": _time(note["created_at"])}
-        )
+        facts = {"author": self.account(note["author"]), "system": bool(note.get("system"))}
+        facts |= dict.fromkeys(("internal", "confidential"), bool(note.get("internal")))
+        return note | facts | dict.fromkeys(("created_at", "updated_at"), _time(note["created_at"]))
 
 
 def _time(moment):
