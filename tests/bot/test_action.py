@@ -149,7 +149,8 @@ def test_a_lost_cache_repeats_nothing_and_only_a_job_that_can_save_rebuilds_it(r
 def test_two_jobs_that_begin_from_one_entry_ask_for_one_key(repo, job):
     first = job().key
     job.later(days=6)
-    job.cache.pop(second := job().key)
+    second = job().key
+    del job.cache[second]  # as if it were still on its way
     job.later(minutes=1)
     assert job().key == second != first
 

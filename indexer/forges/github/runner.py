@@ -22,7 +22,7 @@ class Job:
             self.number = int((pull or issue).get("number", 0))
             is_fork = pull and (pull["head"]["repo"] or {}).get("id") != home["id"]
         except (LookupError, TypeError, AttributeError, ValueError) as error:
-            problem = f"Cannot read a workflow's event ({error!r})."
+            problem = "GITHUB_REPOSITORY, GITHUB_EVENT_NAME and GITHUB_EVENT_PATH must describe an event."
             raise InputError(f"{problem} Outside a workflow, use `prdup comment`.") from error
         self.kind: Kind = "pull" if pull or issue.get("pull_request") else "issue"
         self.is_scheduled, self.may_comment = name == "schedule", not is_fork or name == "pull_request_target"
