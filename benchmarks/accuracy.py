@@ -1,7 +1,7 @@
-"""Where each method puts the known originals: python -m benchmarks.accuracy [--without-peers]
+"""Where each method puts the known originals: python -m benchmarks.accuracy [METHOD...]
 
 Every project is scored by a model fitted on the others. It prints the tables of docs/accuracy.md on the
-order.
+order. Name some methods to leave out the others: MiniLM is slow on its first run.
 """
 
 import sys
@@ -43,23 +43,29 @@ def tfidf_ranks(corpus: Corpus) -> list[int]:
     ]
 
 
-def against_peers() -> None:
-    from benchmarks.accuracy_peers import bm25_ranks, minilm_ranks
+def against_peers(wanted: list[str]) -> None:
+    from benchmarks.accuracy_peers import bm25_ranks, cosine_ranks, minilm_ranks
 
-    def text(corpus: Corpus):
-        return list(INDEX.store.records(corpus.history().repo.pulls, diffs=False))
+    def records(corpus: Corpus, diffs: bool = False):
+        return list(INDEX.store.records(corpus.history().repo.pulls, diffs=diffs))
 
     methods = {
-        "`full`": lambda corpus: full(corpus)[:, 0],
-        "`tfidf`": tfidf_ranks,
-        "BM25": lambda corpus: bm25_ranks(corpus, text(corpus)),
-        "MiniLM": lambda corpus: minilm_ranks(corpus, text(corpus)),
+        "full": lambda corpus: full(corpus)[:, 0],
+        "tfidf": tfidf_ranks,
+        "BM25": lambda corpus: bm25_ranks(corpus, records(corpus)),
+        "MiniLM": lambda corpus: minilm_ranks(corpus, records(corpus)),
+        "BM25+diffs": lambda corpus: bm25_ranks(corpus, records(corpus, True), diffs=True),
+        "cosines+diffs": lambda corpus: cosine_ranks(corpus, records(corpus, True)),
     }
+    methods = {name: methods[name] for name in wanted or methods}
     ranks = {
         name: {method: np.concatenate(list(map(place, corpora))) for method, place in methods.items()}
         for name, corpora in SETS.items()
     }
-    rows = [[name, len(found["`full`"]), *map(recalls, found.values())] for name, found in ranks.items()]
+    rows = [
+        [name, len(next(iter(found.values()))), *map(recalls, found.values())]
+        for name, found in ranks.items()
+    ]
     print_table(["Set", "Pairs", *methods], rows)
 
 
@@ -87,5 +93,4 @@ def recalls(ranks: np.ndarray) -> str:
 
 if __name__ == "__main__":
     by_age()
-    if "--without-peers" not in sys.argv:
-        against_peers()
+    against_peers(sys.argv[1:])

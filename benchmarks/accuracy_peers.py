@@ -1,21 +1,37 @@
-"""Where BM25 and MiniLM put each original."""
+"""Where other tools put each original. Each is given the records, oldest first."""
+
+import re
 
 import bm25s
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
+from scipy.sparse import hstack
+from sklearn.feature_extraction.text import TfidfVectorizer
 from tokenizers import Tokenizer, Truncation
 
 from benchmarks.corpora import MISS, WORK, Corpus
 from indexer import PullRequest
 from indexer.analysis.analyzer import analyze
 
+_CHANGED = re.compile(r"^[-+](?!-- |\+\+ )(.*)", re.MULTILINE)
 
-def bm25_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
-    terms = [analyze(f"{pull.title}\n{pull.body or ''}") or [""] for pull in pulls]
+
+def bm25_ranks(corpus: Corpus, pulls: list[PullRequest], *, diffs: bool = False) -> list[int]:
+    """Ranks by the title and the description, and with `diffs` also by the paths and the changed lines."""
+    terms = [_text(pull) + ([*_paths(pull), *_code(pull)] if diffs else []) or [""] for pull in pulls]
     model = bm25s.BM25()
     model.index(terms, show_progress=False)
     return _ranks(corpus, pulls, lambda row: model.get_scores(terms[row]))
+
+
+def cosine_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
+    """Adds scikit-learn's TF-IDF cosines of the text, the paths and the changed lines."""
+    fields = [field for field in (_text, _paths, _code) if any(map(field, pulls))]
+    vectorizers = (TfidfVectorizer(analyzer=field, sublinear_tf=True, dtype=np.float32) for field in fields)
+    rows = hstack([vectorizer.fit_transform(pulls) for vectorizer in vectorizers], format="csr")
+    columns = rows.T.tocsr()
+    return _ranks(corpus, pulls, lambda row: (rows[row] @ columns).toarray()[0])
 
 
 def minilm_ranks(corpus: Corpus, pulls: list[PullRequest]) -> list[int]:
@@ -49,6 +65,18 @@ def embed(texts: list[str]) -> np.ndarray:
             }
             vectors[some] = model.run(None, inputs)[0].mean(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _text(pull: PullRequest) -> list[str]:
+    return analyze(f"{pull.title}\n{pull.body or ''}")
+
+
+def _paths(pull: PullRequest) -> list[str]:
+    return list(pull.files or ())
+
+
+def _code(pull: PullRequest) -> list[str]:
+    return re.findall(r"\w+", "\n".join(_CHANGED.findall(pull.diff or "")))
 
 
 def _ranks(corpus: Corpus, pulls: list[PullRequest], scores_for) -> list[int]:
