@@ -7,11 +7,10 @@ The embedded store is copied first. Times are CPU time.
 
 import resource
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from itertools import count, islice
+from collections.abc import Callable
+from itertools import count
 from statistics import median
 from tempfile import TemporaryDirectory
 
@@ -33,11 +32,16 @@ def cpu(work: Callable[[], object]) -> float:
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
-def events(pulls: list[PullRequest]) -> Iterator[PullRequest]:
+def take_back(index: Index, repo: str) -> list[PullRequest]:
+    """Remove the last pull requests, and return the writes that would bring them back one event at a time."""
+    numbers = [pull.number for pull in index.export(repo, diffs=False)][-REPLAYED:]
+    pulls, events = [index.get(repo, number) for number in numbers], []
+    index.remove(repo, numbers)
     for place, pull in enumerate(pulls):
-        yield pull if pull.is_open else replace(pull, state="open", merged_at=None, closed_at=None)
+        events.append(pull if pull.is_open else replace(pull, state="open", merged_at=None, closed_at=None))
         if place >= LAG and not pulls[place - LAG].is_open:
-            yield pulls[place - LAG]
+            events.append(pulls[place - LAG])
+    return events
 
 
 def scores(scan: Scan) -> dict[tuple[int, int], float]:
@@ -57,22 +61,10 @@ def differences(kept: Scan, fresh: Scan) -> list[object]:
 
 def replay(store: str, repo: str) -> None:
     with Index(store) as index:
-        numbers = [pull.number for pull in index.export(repo, diffs=False)][-REPLAYED:]
-        pulls = [index.get(repo, number) for number in numbers]
-        index.remove(repo, numbers)
+        events, rows, ranked = take_back(index, repo), [], []
         decisions(index, repo)
-        rows, ranked, processes = [], [], []
-        for done, event in enumerate(islice(events(pulls), CHECKS[-1]), 1):
+        for done, event in enumerate(events[: CHECKS[-1]], 1):
             index.add(repo, [event])
-            if done % 10 == 5:
-                before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-                subprocess.run(
-                    [sys.executable, "-m", "indexer", "scan", repo, "--store", store],
-                    capture_output=True,
-                    check=True,
-                )
-                processes.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-                continue
             kept = index.scan(repo, on_progress=(ticks := count()).__next__)
             ranked.append(next(ticks))
             if done in CHECKS:
@@ -80,7 +72,6 @@ def replay(store: str, repo: str) -> None:
                     rows.append([done, *differences(kept, other.scan(repo, fresh=True))])
     print_table(["Changes", "Groups", "Only fresh", "Only kept", "Median score gap", "Largest"], rows)
     print(f"Ranked again for a change: median {median(ranked)}, most {max(ranked)}.")
-    print(f"As a new process: median {duration(median(processes))}, most {duration(max(processes))}.")
 
 
 def decisions(index: Index, repo: str) -> None:
