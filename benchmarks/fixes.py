@@ -40,7 +40,6 @@ from indexer.ranking.fixes import (
     is_umbrella,
 )
 from indexer.ranking.full import gather, rank
-from indexer.ranking.query import own_words
 from indexer.stores.protocol import History
 
 PROJECTS = {name: Corpus(name, True, name != "bitcoin") for name in ("ruff", "bitcoin", "ripgrep")}
@@ -194,7 +193,7 @@ def _examples(sought: str, models: dict[str, dict[str, Weights]]) -> Iterator[tu
             search = search_of(*replayed(label.project, label.way, asked))
             features = models[label.project][sought].standing(search.features())
             issues = history(label.project).counterpart
-            if sought == "pull" or not is_umbrella(own_words(issues, issues.pulls([other])[other])):
+            if sought == "pull" or not is_umbrella(issues, issues.pulls([other])[other]):
                 for row in (search.evidence.numbers == other).nonzero()[0]:
                     yield label, [features[name][row] for name in _ODDS[sought]]
 

@@ -38,7 +38,8 @@ _INHERITED = 0.55  # what seems a duplicate of a fixed issue is often a follow-u
 _SIMILAR = 0.03  # the score of another issue from which its fix is worth pointing out
 _USUAL_DAYS = 30
 _REFERENCES = FIELD["references"]
-_TASK = re.compile(r"^[-*] \[[ xX]\]", re.MULTILINE)
+_UMBRELLA_TITLE = re.compile(r"(?i)\btracking issue\b|^\W*(?:tracking|umbrella|meta|epic)\s*[]:)]|☂")
+_TASK = re.compile(r"^[ \t]*[-*] \[[ xX]\] (?!I\b)", re.MULTILINE)  # a form's boxes say "I have searched"
 
 
 class Weights(msgspec.Struct, frozen=True):
@@ -143,6 +144,7 @@ class PullSearch(Search):
         query = CrossQuery(
             pulls, wording.without_numbers(issue) if self._prefix else issue, home.counterpart or home
         )
+        self._is_umbrella = is_umbrella(home.counterpart or home, issue)
         claims = [self._key(n) for n, same in {**alike, issue.number: 1}.items() if n and same >= LIKELY]
         windows = term_keys(FIELD["period"], periods(self._place(query)))
         query.favoured = {
@@ -168,7 +170,7 @@ class PullSearch(Search):
         pace = np.expm1(np.log1p((ended - opened).clip(0.1)).mean()) / 2
         return text | {
             "named": self._citations({self._number: 1}),
-            "umbrella": np.full(len(names), is_umbrella(evidence.query.pull.body or "")),
+            "umbrella": np.full(len(names), self._is_umbrella),
             "cites a like issue": np.sqrt(self._citations(self._alike)),
             "cited by like ones": np.sqrt((names[:, None] == self._cited) @ odds[self._citing] / odds.sum()),
             "log times cited": np.log1p(evidence.query.history.frequencies(distinct)[places]),
@@ -283,11 +285,12 @@ def find_issues(issues: History, pull: PullRequest, k: int, weights: Weights | N
     merit, scores = (weights or shipped()["issue"]).assess(search.features())
     row = int(merit.argmax())
     best = issues.pulls([int(numbers[row])]).get(numbers[row]) if scores[row] >= LIKELY else None
-    if not (best and best.is_open) or is_umbrella(own_words(issues, best)):
+    if not (best and best.is_open) or is_umbrella(issues, best):
         return []
     return [search.match(row, best, scores[row], "mentions" if best.number in cited else "fixes", None)]
 
 
-def is_umbrella(body: str) -> bool:
-    """An issue with a list of tasks is seldom ended by one pull request."""
-    return len(_TASK.findall(body)) > 1
+def is_umbrella(issues: History, issue: PullRequest) -> bool:
+    """Say whether its title, or a list of tasks that is no form's, shows that it takes many pull requests."""
+    has_tasks = _TASK.search(issue.body or "") and len(_TASK.findall(own_words(issues, issue))) > 1
+    return bool(has_tasks or _UMBRELLA_TITLE.search(issue.title))

@@ -1,11 +1,11 @@
 """Decides which open items belong together: first from the findings alone, and then under people's marks."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import combinations
 
 from indexer.model import Link
+from indexer.ranking.fixes import is_umbrella
 from indexer.ranking.pairs import TRUNKS
 from indexer.stores.protocol import History, Marks
 from indexer.triage.findings import Findings
@@ -14,11 +14,6 @@ from indexer.triage.findings import Findings
 _ENOUGH_LINKS = 10
 # So many may close one issue in different files, and still be rival fixes.
 _FEW_RIVALS = 3
-_UMBRELLA_TITLE = re.compile(
-    r"\btracking issue\b|^\W*(?:tracking|umbrella|meta|epic)\s*[]:)]|☂", re.IGNORECASE
-)
-_TASK = re.compile(r"^\s*[-*] \[[ x]\] (?!I\b)", re.MULTILINE)  # a form's boxes say "I have searched"
-_MANY_TASKS = 5
 
 
 class Partition:
@@ -129,6 +124,5 @@ def under_marks(family: Collection[int], links: Iterable[Link], marks: Marks) ->
 def _declared_umbrellas(history: History, issues: Iterable[str]) -> Iterator[str]:
     """Yield the indexed issues whose title or list of tasks says that they are umbrellas."""
     own = [int(issue[1:]) for issue in issues if issue.startswith("#")]
-    for number, record in (history.counterpart.pulls(own) if own and history.counterpart else {}).items():
-        if _UMBRELLA_TITLE.search(record.title) or len(_TASK.findall(record.body or "")) >= _MANY_TASKS:
-            yield f"#{number}"
+    if own and (indexed := history.counterpart):
+        yield from (f"#{n}" for n, issue in indexed.pulls(own).items() if is_umbrella(indexed, issue))
