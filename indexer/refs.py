@@ -37,6 +37,7 @@ _KINDS: dict[str | None, Kind] = {
 _CITED = re.compile(
     r"[#!/-](?:(?<=[#!])|(?<=/)(pulls?|merge_requests|issues|work_items)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
+_TICKET = re.compile(r"([A-Z](?<!\w.)[A-Z\d]{1,9})-(\d{1,9})\b")
 _NAME_BACKWARDS = re.compile(r"(?:\d+:|[\w./-])*(?:(?<=//):s?ptth)?", re.ASCII)
 _LONGEST_NAME = 300
 
@@ -100,6 +101,11 @@ def citations(text: str) -> Iterator[tuple[int, Ref]]:
             continue  # as in "at last!2" and `x=!1`
         elif not (page or "//" in written or text[start - 1 : start] == "&"):  # not a web page or an entity
             yield start - 2 * (sign == "-"), Ref(None, _KINDS.get(sign), int(found[2]))
+
+
+def tickets(text: str) -> Iterator[tuple[int, str, str]]:
+    """Yield the position, the project and the digits of each key of another tracker, such as SHOP-412."""
+    return ((found.start(), found[1], found[2]) for found in _TICKET.finditer(text))
 
 
 def url_path(name: str) -> str:

@@ -9,14 +9,13 @@ from indexer.analysis.diffs import MAX_FILES, FileChange, file_changes, split_fi
 from indexer.analysis.paths import is_generated, is_source
 from indexer.analysis.reports import report_parts
 from indexer.model import PullRequest, Record
-from indexer.refs import citations, parse_ref
+from indexer.refs import citations, parse_ref, tickets
 
 Parts = dict[str, Sequence[str]]
 Written = tuple[Sequence[str], list[FileChange]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
 _NUMBERED_APART = re.compile(r"[\w./:-]*(?:!|/merge_requests/)")  # so never the issue of that number
-_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-\d{2,9}\b")  # in another tracker, such as SHOP-412
 _DIGITS = str.maketrans("", "", "0123456789")
 _ONLY_IDENTIFIERS = "".join(char if IDENTIFIER.match(char) else " " for char in map(chr, range(128)))
 _MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
@@ -81,7 +80,7 @@ def references(pull: PullRequest) -> list[str]:
         sign = "!" if kind == "pull" and _NUMBERED_APART.match(text, start) else ""
         is_foreign = repo and (own := _own_names(pull)) and repo.last_name not in own
         found.append(f"{repo.last_name}{sign or '#'}{number}" if repo and is_foreign else f"{sign}{number}")
-    found += _TICKET.findall(pull.title) if "-" in pull.title else ()
+    found += [f"{project}-{digits}" for _, project, digits in tickets(pull.title) if digits[1:]]  # no UTF-8
     if pull.head:  # such as fix-781
         found += _BRANCH_NUMBER.findall(pull.head.rpartition(":")[2].replace("_", "-"))
     return [*found, *map(str, pull.closes)] if pull.closes else found

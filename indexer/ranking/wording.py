@@ -17,7 +17,6 @@ _MAX_READ = 20_000
 _MAX_CITED = 20
 
 _SHORT_CITATION = re.compile(r"(?<!\w)(?:[#!]|[gG][hH]-)\d{1,10}\b")
-_TICKET = re.compile(r"\b[A-Z][A-Z\d]{1,9}-[1-9]\d{0,8}\b")
 _UP_TO_THE_NUMBER = r"[^\n.]{0,40}$"
 _LEADS: dict[Citation, re.Pattern[str]] = {
     "closes": re.compile(
@@ -116,10 +115,9 @@ def _cited(text: str, repo: str, pull_sign: str) -> Iterator[tuple[int, str, int
             yield start, f"{ref.repo.last_name}{sign}", ref.number
         elif ref.repo or not text[start - 1 : start].isalnum():  # `tracker#7` may be anywhere
             yield start, sign, ref.number
-    for ticket in _TICKET.finditer(text):
-        project, _, number = ticket[0].partition("-")
+    for start, project, digits in refs.tickets(text):
         if project != "GH":
-            yield ticket.start(), f"{project}-", int(number)
+            yield start, f"{project}-", int(digits)
 
 
 def without_numbers(pull: Record) -> Record:
