@@ -24,6 +24,8 @@ _MAX_TEXT = 2000
 _IN_LATIN = ("de", "es", "fr", "id", "it", "nl", "pl", "pt", "sv", "tr")
 _LANGUAGES = (*_IN_LATIN, "ru", "uk", "zh", "ja", "ko")
 
+# The trailers of a commit message, and the line with which a tool signs a description.
+_SIGNATURE = re.compile(r"(?im)^(?:[\w-]{1,30}-(?:by|id):|\W{0,5}generated with ).*")
 _LINK = re.compile(r"https?://\S+")
 # These two are slow to compile, and text in ASCII needs neither.
 _UNSPACED = f"[{ANALYZER['bigram_characters']}]{{2,}}"
@@ -153,7 +155,7 @@ class Explainer:
         changed = " ".join(sorted(line for _, line in self._ours.added | self._ours.removed))
         whole_words = (
             f"{text} "[:_MAX_TEXT].rpartition(" ")[0] or text[:_MAX_TEXT]
-            for text in (pull.body or "", changed)
+            for text in (_SIGNATURE.sub("", pull.body or ""), changed)
         )
         return _LINK.sub(" ", " ".join([pull.title, *whole_words]))
 
