@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, filterfalse, repeat
+from itertools import chain, filterfalse
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import structs
 
 from indexer.analysis.analyzer import analyze, tokenize
-from indexer.analysis.bags import Ints
+from indexer.analysis.bags import Ints, run_bounds
 from indexer.analysis.diffs import FileChange
 from indexer.analysis.fields import words
 from indexer.analysis.parts import sentences, written_changes
@@ -81,30 +81,38 @@ class Change:
 
     @cached_property
     def added(self) -> set[Line]:
-        return _worded((file.path, file.added) for file in self.core)
+        return {(path, line) for path, (lines, _) in self._core_lines().items() for line in lines}
 
     @cached_property
     def removed(self) -> set[Line]:
-        return _worded((file.path, file.removed) for file in self.core)
+        return {(path, line) for path, (_, lines) in self._core_lines().items() for line in lines}
 
     @cached_property
     def patch(self) -> Ints:
         """This is every changed line, tests included, with its path and sign but not its number."""
-        signed = (
-            zip(repeat(file.path), repeat(sign), lines)
-            for file in self.files
-            for sign, lines in (("+", file.added), ("-", file.removed))
-        )
-        return _hashes(chain.from_iterable(signed))
+        added = [((file.path, "+"), file.added) for file in self.files]
+        return _hashes(added + [((file.path, "-"), file.removed) for file in self.files])
 
     @cached_property
     def hashed(self) -> Hashed:
-        added = _worded((file.path, file.added) for file in self.core)
-        removed = _worded((file.path, file.removed) for file in self.core)
-        new = set(_TOKEN.findall(" ".join([line for _, line in added - removed])))
-        old = set(_TOKEN.findall(" ".join([line for _, line in removed - added])))
-        hunks = ((file.path, line) for file in self.core for line, _ in file.hunks)
-        return Hashed(*map(_hashes, (added, removed, new - old, old - new, hunks)))
+        files = self._core_lines()
+        new = set(_TOKEN.findall(" ".join([" ".join(added - removed) for added, removed in files.values()])))
+        old = set(_TOKEN.findall(" ".join([" ".join(removed - added) for added, removed in files.values()])))
+        return Hashed(
+            added=_hashes([(path, lines) for path, (lines, _) in files.items()]),
+            removed=_hashes([(path, lines) for path, (_, lines) in files.items()]),
+            gained=_hashes([(None, new - old)]),
+            lost=_hashes([(None, old - new)]),
+            hunks=_hashes([(file.path, dict(file.hunks)) for file in self.core]),
+        )
+
+    def _core_lines(self) -> dict[str, tuple[set[str], set[str]]]:
+        """Return each core file's added and removed lines, other than those of mere punctuation."""
+        files: dict[str, tuple[set[str], set[str]]] = {file.path: (set(), set()) for file in self.core}
+        for path, _, added, removed in self.core:  # a series of patches names a file again
+            files[path][0].update(filter(_WORD.search, added))
+            files[path][1].update(filter(_WORD.search, removed))
+        return files
 
     def has_patch_of(self, other: "Change") -> bool:
         return len(self.patch) > 0 and np.array_equal(self.patch, other.patch)
@@ -136,12 +144,12 @@ class Change:
         )
 
 
-def _worded(files: Iterable[tuple[str, list[str]]]) -> set[Line]:
-    return {(path, line) for path, lines in files for line in filter(_WORD.search, lines)}
-
-
-def _hashes(items: Iterable[Hashable]) -> Ints:
-    return np.sort(np.fromiter(set(map(hash, items)), np.int64))
+def _hashes(groups: Sequence[tuple[Hashable, Collection[Hashable]]]) -> Ints:
+    """Return the distinct hashes of some items, each mixed with that of its group's label."""
+    hashes = np.fromiter(map(hash, chain.from_iterable(items for _, items in groups)), np.int64)
+    hashes ^= np.array([hash(label) for label, _ in groups], np.int64).repeat([len(g) for _, g in groups])
+    hashes.sort()
+    return hashes[run_bounds(hashes)[:-1]]
 
 
 def _without(ours: FileChange, theirs: FileChange) -> FileChange:
