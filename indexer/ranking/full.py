@@ -19,7 +19,6 @@ from indexer.ranking.reasons import Explainer
 from indexer.ranking.relation import relation_features
 from indexer.ranking.trees import Model, shipped
 from indexer.ranking.verdicts import LIKELY, POSSIBLE, Judgement, is_declared, judge, verdict_of
-from indexer.ranking.wording import citations
 from indexer.stores.protocol import History
 
 CANDIDATES = {"pull": 150, "issue": 120}
@@ -58,19 +57,25 @@ def gather(
 ) -> Evidence:
     """Retrieve the candidates below the number `before`, and any in `also`."""
     ours = query_change(history, pull)
-    query = Query(history, pull, (ours.paths, ours.files), stored=stored)
+    query = Query(history, pull, (ours.paths, ours.files), ours.citations, stored=stored)
     return Evidence(query, max(CANDIDATES[history.kind], k), before, {*also, *query.citations})
 
 
-def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
-    """Return the rows whose records are worth reading, the most alike first."""
+def shortlist(evidence: Evidence, likeness: Likeness, *, related: bool = True) -> list[int]:
+    """Return the rows whose records are worth reading, the most alike first.
+
+    Without `related`, it leaves out those that are read only to learn how they are related.
+    """
     total, numbers = likeness.total, evidence.numbers
     rows = np.argsort(-total, kind="stable")
     rows = rows[numbers[rows] != evidence.query.pull.number]
     strangers = evidence.same_author[rows] == 0
     few = np.where(strangers, strangers.cumsum(), np.arange(1, len(rows) + 1)) <= _FEW
-    chosen = (few & (total[rows] >= _ALIKE)) | (total[rows] >= _VERY_ALIKE)
+    chosen = (few & (strangers | related) & (total[rows] >= _ALIKE)) | (total[rows] >= _VERY_ALIKE)
     closest = np.argsort(-likeness.content[rows], kind="stable")[:_OLD]
+    ended = evidence.days_ended[rows] > 0
+    if not (related or ended[chosen].any()):  # or else one of them may have reverted a match
+        closest = closest[~ended[closest]]
     chosen[closest] |= likeness.content[rows[closest]] >= _ALIKE_IN_CONTENT
     # One issue can be fixed in other words and other files.
     chosen |= few & (evidence.rarest[rows, FIELD["references"]] > 0.8)
@@ -78,7 +83,7 @@ def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
         # A small patch under the title "wip" is hardly alike even to its copy.
         same_lines = np.maximum(evidence.cosine("added"), evidence.cosine("removed")) > 0.9
         chosen |= (same_lines & (evidence.cosine("files") > 0))[rows]
-        if "closes" in citations(evidence.query.pull, evidence.query.history.repo).issues.values():
+        if "closes" in query_change(evidence.query.history, evidence.query.written).citations.issues.values():
             chosen |= (evidence.cosine("references")[rows] > 0) & (evidence.days_ended[rows] == 0)
     for number, citation in evidence.query.citations.items():
         chosen |= is_declared(citation) and numbers[rows] == number
@@ -87,11 +92,16 @@ def shortlist(evidence: Evidence, likeness: Likeness) -> list[int]:
 
 
 def rank(
-    evidence: Evidence, model: Model | IssueModel | None = None, keep: Collection[int] = (), k: int = 0
+    evidence: Evidence,
+    model: Model | IssueModel | None = None,
+    keep: Collection[int] = (),
+    k: int = 0,
+    *,
+    related: bool = True,
 ) -> Ranking:
     """Order the candidates. One that shares nothing with the query is left out, unless it is in `keep`.
 
-    `k` is how many the caller will describe.
+    `k` is how many the caller will describe, and `related` is as for `shortlist`.
     """
     query = evidence.query
     model = model or (issue_model() if query.history.kind == "issue" else shipped())
@@ -99,7 +109,7 @@ def rank(
         ours, judgements = query_change(query.history, query.written), dict[int, Judgement]()
         merit, scores = model.assess(evidence)
     else:
-        ours, judgements, merit, scores = _assess(evidence, model, k)
+        ours, judgements, merit, scores = _assess(evidence, model, k, related)
     listed = evidence.cosine("words") + evidence.cosine("references") > 0
     listed |= evidence.cosine("spelling") > 0.3
     for number in (*keep, *evidence.query.citations):
@@ -143,7 +153,9 @@ def matches(ranking: Ranking, rows: list[int], pulls: Mapping[int, Record] | Non
     return found
 
 
-def _assess(evidence: Evidence, model: Model, k: int) -> tuple[Change, dict[int, Judgement], Floats, Floats]:
+def _assess(
+    evidence: Evidence, model: Model, k: int, related: bool
+) -> tuple[Change, dict[int, Judgement], Floats, Floats]:
     """Return the query's change, the shortlist's judgements, and each pull request's merit and score."""
     likeness = measure_likeness(evidence, model.likeness)
     merit = likeness.total + _RECENCY_MERIT * (likeness.total - likeness.content)
@@ -151,7 +163,7 @@ def _assess(evidence: Evidence, model: Model, k: int) -> tuple[Change, dict[int,
     # With a few to spare for those that the model demotes, the top k are nearly always among these.
     best = evidence.numbers[np.argsort(-merit)]
     evidence.query.history.snapshot.expect(best[best != evidence.query.pull.number][: k and k + 3].tolist())
-    ours, pairs = read_pairs(evidence, shortlist(evidence, likeness))
+    ours, pairs = read_pairs(evidence, shortlist(evidence, likeness, related=related))
     estimates = model.estimates(relation_features(evidence, likeness, pairs)) if pairs else []
     judgements = {pair.row: judge(pair, estimate) for pair, estimate in zip(pairs, estimates, strict=True)}
     scores = 1 / (1 + np.exp(-_SLOPE * likeness.total - _OFFSET - _SAME_AUTHOR_ODDS * evidence.same_author))

@@ -13,7 +13,7 @@ from indexer.analysis.parts import Parts, Written, all_parts, sentences, text_pa
 from indexer.analysis.reports import COMMENT, is_pasted, without_environment
 from indexer.analysis.tfidf import Vector, idf, query_vector
 from indexer.model import PullRequest
-from indexer.ranking.wording import Citation, citations
+from indexer.ranking.wording import Citations
 from indexer.stores.protocol import History
 
 OPENING_WORDS = 60
@@ -42,12 +42,14 @@ class Query:
     """If a query is `stored`, the terms of its changed lines come from its row, which is quicker."""
 
     def __init__(
-        self, history: History, pull: PullRequest, changes: Written | None = None, *, stored: bool = False
+        self, history: History, pull: PullRequest, changes: Written, cited: Citations, *, stored: bool = False
     ) -> None:
         self.history, self.written = history, pull
         self.retrieval = _RETRIEVAL if history.kind == "pull" else _ISSUE_RETRIEVAL
         self.pull = structs.replace(pull, body=own_words(history, pull))
-        lines = _stored_lines(history, pull, changes[0]) if stored and changes and pull.diff else b""
+        own = f"{pull.title} {self.pull.body} {pull.closes}"  # what only a template cites does not count
+        self.citations = {number: how for number, how in cited.numbers.items() if str(number) in own}
+        lines = _stored_lines(history, pull, changes[0]) if stored and pull.diff else b""
         self.parts = all_parts(structs.replace(self.pull, diff=None) if lines else self.pull, changes)
         del self.parts["sentences"]
         if not pull.number:
@@ -59,10 +61,6 @@ class Query:
     def crossed(self) -> Vector:
         """This sets our prose against their net change."""
         return self._vector({"prose": [*self.parts["title"], *self.parts["body"]]})
-
-    @cached_property
-    def citations(self) -> dict[int, Citation]:
-        return citations(self.pull, self.history.repo).numbers if self.parts["references"] else {}
 
     def for_retrieval(self) -> Vector:
         """The terms that tell most for the postings that they cost."""

@@ -246,7 +246,7 @@ def _workers_history(directory: str, repo: Repository, kind: Kind) -> History:
 
 def _rank(history: History, record: Record) -> Ranking:
     # On a cluster, the row would cost a request.
-    return rank(gather(history, record, MAX_NUMBER + 1, stored=bool(history.store.directory)))
+    return rank(gather(history, record, MAX_NUMBER + 1, stored=bool(history.store.directory)), related=False)
 
 
 def _neighbours(ranking: Ranking) -> frozenset[int]:
