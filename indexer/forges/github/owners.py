@@ -29,6 +29,8 @@ def repositories(transport: Transport, host: Host, owner: str) -> Iterator[Liste
         for one in transport.items(f"/users/{owner}/repos?sort=created&direction=asc&per_page=100"):
             yield Listed(host.address(one["full_name"]).path, str(one["id"]), one["fork"], one["archived"])
         return
+    # The query also gives an App the public repositories that it was not installed on.
+    reached = set(_installed(transport)) if host.has_app else None
     page: Json = {"endCursor": None, "hasNextPage": True}
     while page["hasNextPage"]:
         reply = Graphql(transport, host).ask(QUERY, {"owner": owner, "after": page["endCursor"]})
@@ -37,7 +39,16 @@ def repositories(transport: Transport, host: Host, owner: str) -> Iterator[Liste
         page = found["repositories"]["pageInfo"]
         for one in filter(None, found["repositories"]["nodes"]):  # the token may be refused some
             path, stamp = host.address(one["nameWithOwner"]).path, _stamp(one, reply.time)
-            yield Listed(path, str(one["databaseId"]), one["isFork"], one["isArchived"], stamp)
+            if reached is None or one["databaseId"] in reached:
+                yield Listed(path, str(one["databaseId"]), one["isFork"], one["isArchived"], stamp)
+
+
+def _installed(transport: Transport) -> Iterator[int]:
+    path = "/installation/repositories?per_page=100"
+    while path:
+        reply = transport.read(path)
+        yield from (one["id"] for one in reply.data["repositories"])
+        path = reply.link("next")
 
 
 def _stamp(repo: Json, time: datetime) -> str:

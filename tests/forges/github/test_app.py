@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from indexer.errors import InputError, SourceError
 from indexer.forges.github import app as github_app
-from indexer.sync import sync
+from indexer.sync import sync, sync_owner
 from tests.conftest import ROOT
 from tests.support.github_standin import NOT_FOUND, GitHub, Response
 from tests.support.quick_sync import REPO, fill, on_github, run, titles
@@ -40,7 +40,7 @@ class App:
     def __init__(self, hub, key):
         self._hub, self._public, self._numbers = hub, key.public_key(), count(1)
         self.owners, self.issued, self.lapsed, self.used, self.ahead = ["acme"], {}, [], set(), 0
-        hub.tokens, hub.always = set(), self._serve
+        hub.tokens, hub.always, self.left_out = set(), self._serve, set()
 
     def time(self):
         return time.time() + self.ahead
@@ -53,6 +53,10 @@ class App:
         if self.time() > until:
             self.lapsed.append(token)
             return Response(401, {"message": "Bad credentials"})
+        if request.path == "/api/v3/installation/repositories":
+            ids = [{"id": repo.id} for repo in self._named(owner) if repo.name not in self.left_out]
+            page = self._hub.paged(request, ids)
+            return Response(200, {"total_count": len(ids), "repositories": page.body}, page.headers)
         asked = request.variables.get("owner") or re.match(r"(?:/api/v3/repos/([^/]+))?", request.path)[1]
         if asked and not any(repo.name.startswith(f"{owner}/") for repo in self._named(asked)):
             return NOT_FOUND
@@ -143,6 +147,15 @@ def test_a_token_that_is_revoked_in_the_middle_of_a_sync_is_replaced(github, app
     github.faults += [github.always] * 5 + [revoke]
     run(embedded)
     assert titles(embedded) == on_github(repo) and len(app.lapsed) == 1
+
+
+def test_an_owner_has_only_the_repositories_that_the_app_was_installed_on(github, app, embedded):
+    for name in (*(f"acme/part-{number}" for number in range(101)), REPO):
+        github.repo(name, archived=name not in ("acme/part-7", REPO))
+    fill(github, 1), fill(github, 1, "acme/part-7")
+    app.left_out = {"acme/part-7"}
+    done = sync_owner(embedded, "acme", diffs=False)
+    assert ([one.repo for one in done.synced], done.failed) == ([REPO], {})
 
 
 def test_a_renamed_owner_is_followed(github, app, embedded):
