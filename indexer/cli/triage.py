@@ -70,28 +70,23 @@ def scan(
             day = since and since.replace(tzinfo=UTC)
             return index.scan(name, kind=kind, since=day, on_progress=advance, **options)
 
-    statuses, quiet, behind = index.select(repo), 0, 0
+    statuses, listed, behind = index.select(repo), 0, 0
     is_one = len(statuses) == 1
     for status in (one for one in statuses if is_one or kind == "pull" or one.issues):
         found = caught_up(index, offline or not is_one, partial(ask, status.repo))
         behind += bool(found.freshness and found.freshness.note)
+        listed += (has_groups := bool(_sections(found, whole)))
         if as_json:
             print_json(found)
-        elif not (is_one or _sections(found, whole)):
-            quiet += 1
-        elif as_markdown:
+        elif as_markdown and (is_one or has_groups):
             click.echo(("" if is_one else f"\n## {found.repo}\n\n") + "\n".join(_markdown(found, whole)))
-        else:
+        elif is_one or has_groups:
             _show_queue(found, whole, "" if is_one else f"{found.repo}: ")
     if is_one:
         say_notes(found.freshness)
-        return
-    lag = f" {behind:,} lack newer or older work, which `prdup index {repo}` reads." if behind else ""
-    say(
-        f"{repo}: {len(statuses):,} repositories"
-        + (f", {quiet:,} with nothing to decide." if quiet else ".")
-        + lag
-    )
+    else:
+        lag = f" In {behind:,} the index is stale or partial: run `prdup index {repo}`." if behind else ""
+        say(f"{repo}: groups were found in {listed:,} of {len(statuses):,} repositories.{lag}")
 
 
 @click.command()

@@ -62,7 +62,7 @@ def test_scan_gives_each_repositorys_own_answer(acme):
     assert [one["repo"] for one in objects("scan", "acme", "--kind", "issue")] == ["acme/site"]
     done = command("scan", "acme")
     assert "acme/shop: Open duplicates" in done.stdout
-    assert done.stderr.endswith("acme: 3 repositories, 2 with nothing to decide.\n")
+    assert done.stderr.endswith("acme: groups were found in 1 of 3 repositories.\n")
 
 
 def test_find_searches_all_of_an_owners_repositories(acme):
