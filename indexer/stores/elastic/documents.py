@@ -1,6 +1,6 @@
 """Converts a pull request and its term counts to the fields of a document, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from string import ascii_letters, digits
 
@@ -17,9 +17,9 @@ from indexer.stores.codec import decode_record, encode_record
 from indexer.stores.elastic.transport import Json
 
 # `text_bag` is a header and then the entries of TEXT_FIELDS; `other_bag` holds the rest. An entry is a key
-# with its count in the top byte, and repeats when the count is larger than that.
-TEXT_BAG = ("text_bag",)
-ROW = ("text_bag", "other_bag")
+# with its count in the top byte, and repeats when the count is larger. These searches skip the stored fields.
+TEXT_BAG: Json = {"stored_fields": "_none_", "docvalue_fields": ["text_bag"]}
+ROW = TEXT_BAG | {"docvalue_fields": ["text_bag", "other_bag"]}
 _HEADER = np.dtype(
     [("number", "<i8"), ("times", "<f8", 2), ("generation", "<i8"), ("norms", "<f4", len(FIELDS))]
 )
@@ -90,14 +90,9 @@ def _entries(bags: Bags) -> tuple[bytes, Ints]:
     return (bags.keys.repeat(copies) | shares << _COUNT_SHIFT).astype("<i8", copy=False).tobytes(), places
 
 
-def doc_values(fields: Sequence[str]) -> Json:
-    """Return the part of a search that fetches these fields, and leaves the slower stored ones unread."""
-    return {"stored_fields": "_none_", "docvalue_fields": fields}
-
-
 def read_bags(found: Sequence[Json]) -> tuple[Bags, Floats, Ints]:
-    """Return the rows, inverse norms and generations of hits that carry the doc values of TEXT_BAG or ROW."""
-    blobs = [binary(hit, "text_bag") + binary(hit, "other_bag") for hit in found]
+    """Return the rows, inverse norms and generations of hits from a search with TEXT_BAG or ROW."""
+    blobs = list(map(bytes.__add__, binaries(found, "text_bag"), binaries(found, "other_bag")))
     headers = np.frombuffer(b"".join([blob[: _HEADER.itemsize] for blob in blobs]), _HEADER)
     entries = np.frombuffer(b"".join([blob[_HEADER.itemsize :] for blob in blobs]), "<i8")
     offsets = offsets_of(np.array([(len(blob) - _HEADER.itemsize) // 8 for blob in blobs], np.int64))
@@ -112,17 +107,16 @@ def read_bags(found: Sequence[Json]) -> tuple[Bags, Floats, Ints]:
     return bags, headers["norms"].astype(np.float64), headers["generation"]
 
 
-def binary(hit: Json, field: str) -> bytes:
-    text = hit["fields"].get(field, ("",))[0]
-    return msgspec.convert(text + "=" * (-len(text) % 4), bytes)  # some servers leave the padding off
+def binaries(found: Iterable[Json], field: str) -> list[bytes]:
+    texts = [hit["fields"].get(field, ("",))[0] for hit in found]  # some servers leave the padding off
+    return msgspec.convert([text + "=" * (-len(text) % 4) for text in texts], list[bytes])
 
 
 def spell(repo: str, keys: Ints, copies: Ints | int = 1) -> str:
     """Write keys as tokens of a repository's own, so that a search never walks another's postings."""
     bits = keys ^ xxh3_64_intdigest(repo.encode()) >> 1
-    letters = np.full((len(keys), _TOKEN_WIDTH), ord(" "), np.uint8)
-    for column in range(_TOKEN_WIDTH - 1):
-        letters[:, column] = _LETTERS.take(bits >> 6 * column & 63)
+    letters = _LETTERS.take(bits[:, None] >> 6 * np.arange(_TOKEN_WIDTH) & 63)
+    letters[:, -1] = ord(" ")
     return letters.repeat(copies, axis=0).tobytes().decode()
 
 

@@ -14,14 +14,13 @@ import numpy as np
 
 from indexer.analysis import tfidf
 from indexer.analysis.bags import Bags, Floats, Ints, run_bounds
-from indexer.stores.elastic.documents import FIRST_OTHER_KEY, ROW, binary, digests, doc_values, read_bags
+from indexer.stores.elastic.documents import FIRST_OTHER_KEY, ROW, binaries, digests, read_bags
 from indexer.stores.elastic.shard import HAS_TERMS, Shard, Stats
 from indexer.stores.elastic.transport import Json
 
 PAGE_KEYS = 32_768
 # Stored norms are renewed once this share of a collection has changed since they were computed.
 MAX_LAG = 1 / 16
-_LARGEST_CHANGE = 3000  # documents, since a change is not cut into pages
 _ENTRY = np.dtype([("key", "<i8"), ("value", "<i4")])
 
 
@@ -76,7 +75,7 @@ def _sum(parts: Sequence[Counts]) -> Counts:
 
 
 def _unpack(hits: Iterable[Json], totals: Json) -> Counts:
-    entries = np.frombuffer(b"".join([binary(hit, "blob") for hit in hits]), _ENTRY)
+    entries = np.frombuffer(b"".join(binaries(hits, "blob")), _ENTRY)
     return Counts(entries["key"].copy(), entries["value"].copy(), **totals)
 
 
@@ -145,17 +144,11 @@ class FrequencyTable:
             self._known = known
             return known
 
-    def commit(
-        self, before: Frequencies, change: Counts, listing: Json, renewed: bool, patient: bool
-    ) -> Frequencies:
-        """Publish a write's change with its documents, and return the frequencies that result.
-
-        `renewed` says that every norm is up to date. `patient` lets changes pile up as high as the snapshot.
-        """
+    def commit(self, before: Frequencies, change: Counts, listing: Json, *, renewed: bool) -> Frequencies:
+        """Publish a write's change with its documents. `renewed` says that every norm is up to date."""
         changes = {secrets.randbits(62): change} if change.lag else {}
         now = before.plus(changes)
-        patient = patient and change.lag <= _LARGEST_CHANGE and now.recent.lag < now.snapshot.size
-        if not (save := renewed or now.recounted or (now.snapshot_due and not patient)):
+        if not (save := renewed or now.recounted or now.snapshot_due):
             actions = [self._page("change", now.generation, name, change) for name in changes]
             self.shard.write([*actions, listing])
             self._known = now
@@ -210,6 +203,6 @@ class FrequencyTable:
             bags, _, generations = read_bags(page)
             return count(bags, int((generations >= known.generation).sum()))
 
-        counts = total(map(counted, self.shard.pull_pages(HAS_TERMS, **doc_values(ROW))))
+        counts = total(map(counted, self.shard.pull_pages(HAS_TERMS, **ROW)))
         lag = known.snapshot.lag + max(counts.lag, abs(counts.size - known.snapshot.size))
         return Frequencies(stats.generation, replace(counts, lag=lag), recounted=True)

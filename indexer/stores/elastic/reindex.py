@@ -1,33 +1,29 @@
-"""Analyses the records of an index that another version wrote: for good in a write, privately in a read."""
+"""Analyses records whose terms are missing or another version's: for good in a write, privately in a read."""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
+from itertools import chain
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import Any
 
-from indexer.analysis.bags import Bags, Floats, Ints
-from indexer.analysis.tfidf import Vector
 from indexer.errors import StoreError
-from indexer.model import PullRequest, Record
 from indexer.stores.codec import salvaged
 from indexer.stores.elastic.connection import Settings
 from indexer.stores.elastic.documents import read_record
 from indexer.stores.elastic.entries import ClusterEntries, ConvertedNotes
 from indexer.stores.elastic.frequencies import FrequencyTable
 from indexer.stores.elastic.indices import VERSION, PullIndex
-from indexer.stores.elastic.searcher import Collection, Searcher
+from indexer.stores.elastic.searcher import Collection, Reader
 from indexer.stores.elastic.shard import Alias, Shard, Stats
 from indexer.stores.elastic.writing import BATCH, Writer
-from indexer.stores.protocol import Marks, Snapshot
-
-if TYPE_CHECKING:
-    from indexer.stores.embedded import EmbeddedStore
+from indexer.stores.protocol import Marks, Snapshot, Store
+from indexer.stores.spool import Spool
 
 Versions = dict[int, int]
 
@@ -90,82 +86,60 @@ def _copy(old: PullIndex, new: PullIndex, copied: dict[str, Versions]) -> None:
         # Until the switch, the only metadata is the old index's.
         table, versions = FrequencyTable(replace(source, name=new.alias)), source.versions()
         if versions != copied.get(repo):
-            outdated, fresh = _differences(source, copied.get(repo, {}), versions)
-            if outdated:
-                Writer(table, table.shard.stats(), indexed_at).remove(outdated)
-            Writer(table, table.shard.stats(), indexed_at).add(fresh, Counter(fresh.numbers))
+            with _differences(source, copied.get(repo, {}), versions) as (outdated, fresh):
+                if outdated:
+                    Writer(table, indexed_at).remove(outdated)
+                Writer(table, indexed_at).add(fresh, Counter(record.number for record in fresh))
         copied[repo] = versions
 
 
-@dataclass
-class _Records:
-    """Reads some records from the cluster each time that it is iterated."""
-
-    shard: Shard
-    numbers: list[int]
-
-    def __iter__(self) -> Iterator[Record]:
-        for start in range(0, len(self.numbers), BATCH):
-            found = self.shard.sources(self.numbers[start : start + BATCH], diffs=True)
-            yield from salvaged(read_record, found.values())
-
-
-def _differences(source: Shard, then: Versions, now: Versions) -> tuple[list[int], _Records]:
-    """Return the numbers that a copy must remove, and the records that it must then add."""
+@contextmanager
+def _differences(source: Shard, then: Versions, now: Versions) -> Iterator[tuple[list[int], Spool]]:
+    """Give the numbers that a copy must remove, and the records that it must then add."""
     fresh = [number for number in now if now[number] != then.get(number)]
-    return [number for number in then if then[number] != now.get(number)], _Records(source, fresh)
+    found = (
+        source.sources(fresh[at : at + BATCH], diffs=True).values() for at in range(0, len(fresh), BATCH)
+    )
+    with closing(Spool(salvaged(read_record, chain.from_iterable(found)))) as records:
+        yield [number for number in then if then[number] != now.get(number)], records
 
 
-class CopySearcher(Searcher):
+class CopySearcher(Reader):
     """Reads records from the cluster, and terms from a copy that is not made until they are needed."""
 
-    def __init__(
-        self, collection: Collection, stats: Stats, marks: Marks, copy: Callable[[], Snapshot]
-    ) -> None:
-        super().__init__(collection, stats, marks)
+    def __init__(self, reading: Collection, stats: Stats, marks: Marks, copy: Callable[[], Snapshot]) -> None:
+        super().__init__(reading, stats, marks)
         # Format 1's catalog has no digests, so this revision has its names looked up for each query.
         self._copy, self.catalog_revision = cache(copy), object()
 
-    def frequencies(self, keys: Ints) -> Ints:
-        return self._copy().frequencies(keys)
-
-    def nearest_text(self, pull: PullRequest, query: Vector, limit: int, before: int) -> tuple[Ints, Floats]:
-        return self._copy().nearest_text(pull, query, limit, before)
-
-    def candidates(self, query: Vector, limit: int, before: int) -> tuple[Bags, Floats]:
-        return self._copy().candidates(query, limit, before)
-
-    def rows(self, numbers: Sequence[int]) -> tuple[Bags, Floats]:
-        return self._copy().rows(numbers)
+    def __getattr__(self, method: str) -> Any:
+        return lambda *arguments: getattr(self._copy(), method)(*arguments)
 
 
 class LocalCopy:
     """Answers searches from a temporary embedded store, which follows the repositories asked for."""
 
     def __init__(self) -> None:
-        self._opened: tuple[TemporaryDirectory[str], EmbeddedStore] | None = None
+        self._store: Store | None = None
         self._copied: dict[str, Versions] = {}
-        self._copying = Lock()
+        self._copying, self._opened = Lock(), ExitStack()
 
     def snapshot(self, collection: Collection) -> Snapshot:
         with self._copying:
-            if not self._opened:
+            if not self._store:
                 from indexer.stores.embedded import EmbeddedStore  # most commands on a cluster never need it
 
-                folder = TemporaryDirectory(prefix="prdup-")
-                self._opened = folder, EmbeddedStore(folder.name)
-            store, shard, versions = self._opened[1], collection.shard, collection.versions()
+                folder = self._opened.enter_context(TemporaryDirectory(prefix="prdup-"))
+                self._store = self._opened.enter_context(closing(EmbeddedStore(folder)))
+            store, shard, versions = self._store, collection.shard, collection.versions()
             if versions is not (copied := self._copied.get(shard.repo, {})):
-                outdated, fresh = _differences(shard, copied, versions)
-                if outdated:
-                    store.remove(shard.repo, outdated)
-                store.add(shard.repo, fresh)
+                with _differences(shard, copied, versions) as (outdated, fresh):
+                    if outdated:
+                        store.remove(shard.repo, outdated)
+                    store.add(shard.repo, fresh)
                 self._copied[shard.repo] = versions
             return store.snapshot(shard.repo)
 
     def close(self) -> None:
-        if self._opened:
-            folder, store = self._opened
-            store.close()
-            folder.cleanup()
-        self._opened, self._copied = None, {}
+        self._opened.close()
+        self._store, self._copied = None, {}

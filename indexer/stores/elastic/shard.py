@@ -13,7 +13,7 @@ from xxhash import xxh32_intdigest
 from indexer.metadata import CATALOG
 from indexer.model import MAX_NUMBER, Record
 from indexer.stores.codec import readable
-from indexer.stores.elastic.documents import ROW, doc_values, read_record
+from indexer.stores.elastic.documents import ROW, read_record
 from indexer.stores.elastic.transport import Json, refusal, until_deadline
 
 PAGE = 1000
@@ -192,8 +192,7 @@ class Shard(Alias):
         """Return hits that carry the term counts of those of the records that exist."""
         valid = [int(number) for number in numbers if 0 < number <= MAX_NUMBER]
         batches = ({"terms": {"number": valid[start : start + PAGE]}} for start in range(0, len(valid), PAGE))
-        pages = (page for some in batches for page in self.pull_pages(some, HAS_TERMS, **doc_values(ROW)))
-        return list(chain.from_iterable(pages))
+        return [hit for some in batches for page in self.pull_pages(some, HAS_TERMS, **ROW) for hit in page]
 
     def versions(self) -> dict[int, int]:
         """Map each record's number to a name for its last write, which no other index gives it."""

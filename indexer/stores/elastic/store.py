@@ -72,18 +72,11 @@ class ElasticStore:
 
     def status(self, collection: str) -> Status:
         index, stats = self._known(collection)
-        terms = {
-            "open": [{"open": True}],
-            "unknown": [{"open": True}, {"open": False}],
-            "diffs": [{"has_diff": True}],
-        }
-        found = index.shard(collection).aggregate(
-            {
-                name: {"filter": {"bool": {"filter": [{"term": t} for t in own]}}}
-                for name, own in terms.items()
-            }
-        )
-        counts = {name: found[name]["doc_count"] for name in terms}
+        is_open, has_diff = {"term": {"open": True}}, {"term": {"has_diff": True}}
+        unknown = {"bool": {"filter": [is_open, {"term": {"open": False}}]}}
+        filters = {"open": is_open, "unknown": unknown, "diffs": has_diff}
+        found = index.shard(collection).aggregate({name: {"filter": one} for name, one in filters.items()})
+        counts = {name: found[name]["doc_count"] for name in filters}
         return Status(repo=collection, pulls=stats.size, indexed_at=stats.indexed_at, **counts)
 
     def snapshot(self, collection: str) -> Snapshot:
@@ -212,8 +205,7 @@ class ElasticStore:
                 f"Another build of prdup, with other analysis at the same revision, wrote {self._settings}. "
                 "This one can only read it. Index with that build or a later release."
             )
-        shard = index.shard(collection)
-        return Writer(self._collection(shard).table, shard.stats(), indexed_at, _put_off.get())
+        return Writer(self._collection(index.shard(collection)).table, indexed_at, _put_off.get())
 
     def _on_index(self, work: Callable[[PullIndex | None], T]) -> T:
         """Do `work` on the current index, and look that up again if a rebuild has replaced it."""

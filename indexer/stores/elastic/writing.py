@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from indexer.model import Changes, Record
 from indexer.stores.codec import salvaged, update
 from indexer.stores.elastic.documents import digests, read_bags, read_record, record_fields, term_fields
 from indexer.stores.elastic.frequencies import MAX_LAG, Counts, Frequencies, FrequencyTable, count, total
-from indexer.stores.elastic.shard import Stats, write_guard
+from indexer.stores.elastic.shard import write_guard
 from indexer.stores.elastic.transport import Json, TransientError, describe, until_deadline
 
 BATCH = 500
@@ -32,29 +32,26 @@ class _Write(NamedTuple):
     action: Json  # all but what depends on frequencies
 
 
+_Batch = tuple[list[_Write], list[Record], list[Json | None]]  # with the records, and the documents replaced
+
+
 class Writer:
     """Carries out one `add` or `remove`. When that returns, every search sees it.
 
-    Given `put_off`, it leaves snapshots and norms for later, and enters the collection there if they are due.
-    In a new collection it leaves the terms too, because every norm would have to be written again.
+    Given `put_off`, it leaves the other norms for later, and enters the collection there if they are due.
+    A new collection then gets bare records, without terms, since each must be written again for its norms.
     """
 
     def __init__(
-        self,
-        table: FrequencyTable,
-        stats: Stats,
-        indexed_at: float | None = None,
-        put_off: set[str] | None = None,
+        self, table: FrequencyTable, indexed_at: float | None, put_off: set[str] | None = None
     ) -> None:
-        self._table, self._shard, self._indexed_at, self._put_off = table, table.shard, indexed_at, put_off
-        self._outcomes: Counter[str] = Counter()
-        self._rejected: list[str] = []
-        self._written: set[int] = set()
+        self._table, self._shard, self._put_off, stats = table, table.shard, put_off, table.shard.stats()
+        self._indexed_at, self._outcomes = indexed_at, Counter[str]()
+        self._rejected, self._written, self._empty = list[str](), set[int](), not stats.size
         if not stats.listed:
             self._shard.write([self._listing()])  # so that a killed first load is listed, and can be removed
-        self._bare = not stats.searchable or (put_off is not None and not stats.size)
+        self._bare = not stats.searchable or (put_off is not None and self._empty)
         self._frequencies = Frequencies(stats.generation, recounted=True) if self._bare else table.at(stats)
-        self._empty = not stats.size
 
     def add(self, records: Iterable[Record], numbers: Counter[int]) -> Changes:
         """Store records, which a conflict makes it read again. `numbers` says how many have each number."""
@@ -76,7 +73,7 @@ class Writer:
     def remove(self, numbers: Sequence[int]) -> int:
         self._shard.write([self._listing()])  # shows what a killed write left
         held = self._shard.sources(numbers, diffs=False)
-        bags = read_bags(self._shard.rows(list(held)))[0]
+        bags, _, _ = read_bags(self._shard.rows(numbers))
         self._shard.delete(map(self._shard.id, held), refresh=self._bare)
         if not self._bare:
             self._commit(-count(bags, len(bags)), renewed=False)
@@ -86,12 +83,12 @@ class Writer:
     def _renew_norms(self) -> None:
         now = self._frequencies
         # A longer write renews them a little early, so that the write of one record seldom has to.
-        due = (
-            self._bare or now.stale_norms or (len(self._written) != 1 and now.lag > now.size * MAX_LAG * 0.8)
-        )
+        early = len(self._written) != 1 and now.lag > now.size * MAX_LAG * 0.8
+        if not (self._bare or now.stale_norms or early):
+            return
         if self._put_off is not None:
-            self._put_off.update([self._shard.repo] if due or now.snapshot_due else [])
-        elif due:
+            self._put_off.add(self._shard.repo)
+        else:
             self._empty, others = False, sorted(self._shard.versions().keys() - self._written)
             self._write(((number, []) for number in others), renewing=True)
 
@@ -106,25 +103,15 @@ class Writer:
         # Norms depend on the whole write, so its batches wait on disk until all have been counted.
         try:
             with TemporaryFile() as file:
-
-                def changes() -> Iterator[Counts]:
-                    for writes, bags, change in self._plan(arrivals):
-                        pickle.dump((writes, bags), file)
-                        yield change
-                    pickle.dump(None, file)
-
-                change = total(changes())
-                file.seek(0)
+                change = total(self._plan(arrivals, file))
                 after = self._frequencies.plus({0: change})
-                planned = iter(lambda: pickle.load(file), None)
-                conflicts = self._send(self._with_terms(writes, bags, after) for writes, bags in planned)
+                conflicts = self._send(self._with_terms(file, after))
         except OSError as error:
             raise StoreError(f"Cannot hold the input in a temporary file: {error}") from error
         self._commit(change, renewed=renewing or (after.stale_norms and len(self._written) >= after.size))
         return conflicts
 
-    def _combine(self, arrivals: Arrivals) -> Iterator[tuple[list[_Write], list[Record], list[Json | None]]]:
-        """Yield batches of writes, with the records that they store and the documents that they replace."""
+    def _combine(self, arrivals: Arrivals) -> Iterator[_Batch]:
         shard = self._shard
         while batch := dict(islice(arrivals, BATCH)):
             # In an empty collection, a conflict will tell of any document that is there after all.
@@ -146,9 +133,9 @@ class Writer:
             if pulls:
                 yield writes, pulls, replaced
 
-    def _plan(self, arrivals: Arrivals) -> Iterator[tuple[list[_Write], Bags, Counts]]:
-        """Yield batches of writes, each with its term counts and its change in frequencies."""
-        waiting: deque[tuple[list[_Write], list[Record], list[Json | None]]] = deque()
+    def _plan(self, arrivals: Arrivals, file: IO[bytes]) -> Iterator[Counts]:
+        """Save batches of writes with their term counts, and yield each one's change in frequencies."""
+        waiting: deque[_Batch] = deque()
 
         def combined() -> Iterator[list[Record]]:
             for batch in self._combine(arrivals):
@@ -157,16 +144,18 @@ class Writer:
 
         for bags in count_batches(combined()):
             writes, pulls, replaced = waiting.popleft()
-            for write, pull in zip(writes, pulls, strict=True):
-                write.action["_source"] |= {"title": pull.title, "description": pull.body}
+            pickle.dump((writes, [(pull.title, pull.body) for pull in pulls], bags), file)
             self._written.update(bags.numbers.tolist())
-            yield writes, bags, _change(bags, replaced)
+            yield _change(bags, replaced)
 
-    def _with_terms(self, writes: list[_Write], bags: Bags, now: Frequencies) -> list[_Write]:
-        rows = term_fields(self._shard.id(""), bags, now.inverse_norms(bags), now.size, now.generation)
-        for write, row in zip(writes, rows, strict=True):
-            write.action["_source"] |= row
-        return writes
+    def _with_terms(self, file: IO[bytes], now: Frequencies) -> Iterator[list[_Write]]:
+        end, _ = file.tell(), file.seek(0)
+        while file.tell() < end:
+            writes, texts, bags = pickle.load(file)
+            rows = term_fields(self._shard.id(""), bags, now.inverse_norms(bags), now.size, now.generation)
+            for write, (title, body), row in zip(writes, texts, rows, strict=True):
+                write.action["_source"].update(row, title=title, description=body)
+            yield writes
 
     def _send(self, batches: Iterable[list[_Write]]) -> list[int]:
         """Prepare each batch while the server indexes the last ones, and return the numbers in conflict."""
@@ -190,8 +179,7 @@ class Writer:
                 self._rejected.append(f"  #{action['_source']['number']}: 400 {describe(item['error'])}")
 
     def _commit(self, change: Counts, *, renewed: bool) -> None:
-        before, patient = self._frequencies, self._put_off is not None
-        self._frequencies = self._table.commit(before, change, self._listing(), renewed, patient)
+        self._frequencies = self._table.commit(self._frequencies, change, self._listing(), renewed=renewed)
 
     def _listing(self) -> Json:
         return self._shard.action("repo", "repo", {"indexed_at": int(self._indexed_at or time.time())})
