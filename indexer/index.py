@@ -205,7 +205,7 @@ class Index(Api):
         """
         history, items = self._locate_all(repo, numbers, kind, diffs=True)
         today = fetch_standings(history, [number for number in items if live and items[number].is_open])
-        merged_by = self._scans(history.collection).merged_by(history)
+        merged_by = self._scans(history.collection).merged_by(history, list(items))
         comparison = compare(history, list(items.values()), merged_by, today)
         return structs.replace(comparison, freshness=self._freshness(history))
 

@@ -4,7 +4,7 @@ Findings know nothing of marks and settings. They are derived data, which any sc
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -12,12 +12,15 @@ from pathlib import Path
 from threading import Lock, Thread, current_thread, main_thread
 
 import msgspec
+import numpy as np
 import zstandard
 from msgspec import Struct, structs
 from xxhash import xxh3_64_hexdigest
 
-from indexer.analysis.bags import FINGERPRINT
+from indexer.analysis.bags import FINGERPRINT, field_of
 from indexer.analysis.batches import can_have_workers, with_help
+from indexer.analysis.fields import FIELD
+from indexer.analysis.tfidf import Vector
 from indexer.errors import PrdupError
 from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
 from indexer.ranking.changes import stored_changes
@@ -29,6 +32,7 @@ from indexer.stores.protocol import History
 
 # With no more open items than this, any change has them all ranked again.
 FEW_OPEN = 100
+_MOST_BY_AUTHORS = 10_000  # rows, which are read with their whole bags
 # Every write moves every idf a little. A score is taken to have moved by up to this many times the share of
 # the collection that has changed since, so that none outlives a change to 1.4% of it.
 _DRIFT = 50
@@ -139,11 +143,13 @@ class KeptScan:
             return self._findings.surviving(history), True
         return self.current(history), False
 
-    def merged_by(self, history: History) -> Counter[str | None]:
-        """Count each author's merged pull requests, without waiting for a scan."""
-        if (kept := self._latest(history)).are_current(history):
-            return kept.merged_by
-        records = history.store.records(history.collection, diffs=False)
+    def merged_by(self, history: History, numbers: Sequence[int]) -> Counter[str | None]:
+        """Count the merged pull requests of these items' authors at least, without waiting for a scan."""
+        records = None if self._findings.are_current(history) else _by_their_authors(history, numbers)
+        if records is None:
+            if (kept := self._latest(history)).are_current(history):
+                return kept.merged_by
+            records = history.store.records(history.collection, diffs=False)
         return Counter(record.author for record in records if record.author and record.state == "merged")
 
     def _latest(self, history: History) -> Findings:
@@ -158,6 +164,19 @@ class KeptScan:
 def summaries(history: History, numbers: Collection[int]) -> dict[int, Record]:
     """Return the records that exist, without what a queue does not show."""
     return {number: _summary(record) for number, record in history.pulls(list(numbers)).items()}
+
+
+def _by_their_authors(history: History, numbers: Sequence[int]) -> Iterable[Record] | None:
+    """Return all records by some items' authors, if they are few. A cluster has no postings of authors."""
+    if not history.store.directory:
+        return None
+    keys = history.rows(numbers)[0].keys
+    keys = np.array(sorted({*keys[field_of(keys) == FIELD["author"]].tolist()}), np.int64)
+    if (frequencies := history.frequencies(keys)).sum() > _MOST_BY_AUTHORS:
+        return None
+    authors = Vector(keys, frequencies, np.ones(len(keys)))
+    bags, _ = history.candidates(authors, _MOST_BY_AUTHORS, MAX_NUMBER + 1)
+    return history.pulls(bags.numbers.tolist()).values()
 
 
 def _load(history: History) -> Findings | None:

@@ -4,8 +4,22 @@ import pytest
 from msgspec.structs import replace
 
 from indexer import Live, PullRequest
+from indexer.triage import findings
 from indexer.triage.comparing import suggest_keeper
 from tests.support.made_pulls import REPO, made
+
+
+@pytest.mark.parametrize("most", [2, 10_000])
+def test_merges_are_counted_alike_with_and_without_a_scan(index, monkeypatch, most):
+    monkeypatch.setattr(findings, "_MOST_BY_AUTHORS", most)
+    authors = ["ana", "ana", "Ana", "ana[bot]", "bo", None]
+    done = [PullRequest(number=n, title="x", author=a, state="merged") for n, a in enumerate(authors, 10)]
+    asked = [PullRequest(number=n, title="y", author=a) for n, a in enumerate(["ana", "bo", "cy", None], 1)]
+    index.add(REPO, [*asked, *done])
+    for _ in range(2):
+        assert [side.author_merged for side in index.compare(REPO, [1, 2, 3, 4]).sides] == [2, 1, 0, 0]
+        assert index.compare(REPO, [4]).sides[0].author_merged == 0
+        index.scan(REPO)
 
 
 def test_each_side_has_its_facts_and_what_only_it_does(index):
