@@ -36,7 +36,7 @@ def tfidf_ranks(corpus: Corpus) -> list[int]:
     history = corpus.history()
     pulls = history.pulls([duplicate for duplicate, _ in corpus.pairs()])
     return [
-        _place(rank_by_text(history, pulls[later], "tfidf", 20, later).numbers, original)
+        _place(list(rank_by_text(history, pulls[later], "tfidf", 20, later)), original)
         if later in pulls
         else MISS
         for later, original in corpus.pairs()

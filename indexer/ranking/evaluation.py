@@ -25,7 +25,7 @@ def evaluate(history: History, pairs: Iterable[tuple[int, int]], method: Method)
         if method == "full":
             found = rank(gather(history, pulls[duplicate], duplicate)).numbers[:DEPTH].tolist()
         else:
-            found = rank_by_text(history, pulls[duplicate], method, DEPTH, duplicate).numbers
+            found = list(rank_by_text(history, pulls[duplicate], method, DEPTH, duplicate))
         if original in found:
             ranks.append(found.index(original) + 1)
     at = {k: sum(place <= k for place in ranks) / total for k in CUTOFFS}

@@ -1,7 +1,5 @@
 """The base method: the TF-IDF cosine of the titles, of the descriptions, or their sum."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from indexer.analysis.bags import count_parts, term_range
@@ -11,11 +9,7 @@ from indexer.analysis.tfidf import query_vector
 from indexer.model import Match, Method, PullRequest, heading
 from indexer.stores.protocol import History
 
-
-class Scored(NamedTuple):
-    numbers: list[int]
-    scores: list[float]
-    cosines: list[list[float]]
+Scored = dict[int, tuple[float, list[float]]]  # by number, best first: the score and its cosines
 
 
 def rank_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> Scored:
@@ -26,21 +20,21 @@ def rank_by_text(history: History, pull: PullRequest, method: Method, k: int, be
         keys, counts = keys[terms], counts[terms]
     query = query_vector(keys, counts, history.frequencies(keys), history.size)
     if not len(query.keys):
-        return Scored([], [], [])
+        return {}
     numbers, cosines = history.nearest_text(pull, query, k + 1, before)
     # Rounded, so that equal texts tie whatever order their sums were taken in.
     cosines = cosines.round(9)
     scores = cosines.sum(axis=1).round(9)
     order = np.lexsort((numbers, -scores))
     order = order[(numbers[order] != pull.number) & (scores[order] > 0)][:k]
-    return Scored(numbers[order].tolist(), scores[order].tolist(), cosines[order].tolist())
+    found = zip(scores[order].tolist(), cosines[order].tolist(), strict=True)
+    return dict(zip(numbers[order].tolist(), found, strict=True))
 
 
 def find_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> list[Match]:
     scored = rank_by_text(history, pull, method, k, before)
-    pulls = history.pulls(scored.numbers)
-    matches = []
-    for number, score, cosines in zip(*scored, strict=True):
+    pulls, matches = history.pulls(list(scored)), []
+    for number, (score, cosines) in scored.items():
         if number in pulls:  # unless it was removed a moment ago
             fields = dict(zip(TEXT_FIELDS, cosines, strict=True))
             if method != "tfidf":

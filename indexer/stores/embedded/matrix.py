@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import log
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, Ints, join, offsets_of, term_range
+from indexer.analysis.bags import Bags, Floats, Ints, join, term_range
 from indexer.analysis.fields import TEXT_FIELDS
 from indexer.analysis.tfidf import Vector, idf, inverse
-from indexer.model import PullRequest
+from indexer.model import MAX_NUMBER, PullRequest
 from indexer.stores.embedded.derived import Folder, Manifest
 from indexer.stores.embedded.segment import live_frequencies, read_segment
 
@@ -23,10 +23,8 @@ class Matrix:
         self._norms = [folder.read(part.norms) for part in manifest.parts()]
         self._settled = self._segments[: len(manifest.settled)]
         self._gone = read_segment(folder, manifest.gone) if manifest.gone else None
-        self._first_rows = offsets_of(np.array([len(segment) for segment in self._segments]))
-        self._spans = [slice(*ends) for ends in pairwise(self._first_rows.tolist())]
+        self._spans = [slice(*ends) for ends in pairwise(accumulate(map(len, self._segments), initial=0))]
         self._numbers = np.concatenate([segment.numbers for segment in self._segments])
-        self._highest = int(self._numbers.max(initial=0))
         self._settled_size = sum(map(len, self._settled))
         gone = self._gone.numbers if self._gone else ()
         self._dead_rows = np.isin(self._numbers[: self._settled_size], gone).nonzero()[0]
@@ -60,17 +58,17 @@ class Matrix:
         return self._take(wanted.nonzero()[0])
 
     def _take(self, rows: Ints) -> tuple[Bags, Floats]:
-        bounds, bags, norms = rows.searchsorted(self._first_rows).tolist(), [], []
-        for at in np.diff(bounds).nonzero()[0].tolist() or [0]:
-            some = rows[bounds[at] : bounds[at + 1]] - self._spans[at].start
-            bags.append(self._segments[at].take(some))
-            norms.append(self._norms[at]["inverse_norms"].take(some, axis=1).T)
+        bags, norms = list[Bags](), list[Floats]()
+        for segment, span, own in zip(self._segments, self._spans, self._norms, strict=True):
+            if len(some := rows[(span.start <= rows) & (rows < span.stop)] - span.start) or not bags:
+                bags.append(segment.take(some))
+                norms.append(own["inverse_norms"].take(some, axis=1).T)
         return join(bags), np.concatenate(norms)
 
     def _best(self, scores: Floats, limit: int, before: int) -> Ints:
         """Return the rows of the `limit` best scores above 0, and of any that tie with them."""
         scores[self._dead_rows] = 0
-        if before <= self._highest:
+        if before <= MAX_NUMBER:
             scores *= self._numbers < before
         # The best of each column set a floor that few rows pass, at a fraction of a full partition's cost.
         columns = max(8 * limit, 1024)
