@@ -9,6 +9,7 @@ from msgspec import structs
 
 from indexer.analysis.diffs import diff_fault, has_hunks
 from indexer.errors import InputError, NotIndexedError
+from indexer.forges.conventions import conventions
 from indexer.interface import NOUNS, counted
 from indexer.metadata import SyncState
 from indexer.model import (
@@ -121,7 +122,8 @@ def freshness_of(history: History, sync: SyncState | None) -> Freshness:
 def look_up(pulls: History, number: int, kind: Kind | None, *, diffs: bool) -> Record | None:
     """Find an item by its number. With no kind, it is an issue only if it is no pull request."""
     numbers = [int(number)] if 0 < number <= MAX_NUMBER else []
-    for one in (kind or "pull", "pull" if kind == "issue" else "issue"):
+    kinds: tuple[Kind, Kind] = ("issue", "pull") if kind == "issue" else ("pull", "issue")
+    for one in kinds[:1] if kind and conventions(pulls.repo).numbers_apart else kinds:
         if (history := of_kind(pulls, one)) and (found := history.pulls(numbers, diffs=diffs)):
             if kind and kind != one:
                 what = "an issue, not a pull request" if one == "issue" else "a pull request, not an issue"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from indexer.errors import SourceError
 from indexer.model import Address, Kind, Live, Record, Repository
@@ -76,6 +76,7 @@ class Batch(NamedTuple):
     # These describe the answer about one number.
     gone: int | None = None  # that number, if the forge has no such item
     locked: bool = False
+    for_members: bool = False  # whether some who can see the repository cannot see items of this kind
 
 
 class Delivery(NamedTuple):
@@ -219,6 +220,14 @@ class Forge(Protocol):
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Pruning(Protocol):
+    """A forge of this kind deletes the refs of pull requests that have ended, and keeps their commits."""
+
+    def heads(self, repo: Repository, numbers: Sequence[int]) -> dict[int, str]:
+        """Return the head commit of each of these pull requests that has one."""
 
 
 class OwnComment(NamedTuple):

@@ -192,14 +192,15 @@ class Transport(requests.Session):
 
     def _check(self, reply: Reply) -> None:
         name, status, headers = self.site.name, reply.response.status_code, reply.response.headers
-        said = str(reply.data.get("message", ""))[:300] if isinstance(reply.data, dict) else ""
+        error = reply.data if isinstance(reply.data, dict) else {}
+        said = str(error.get("message") or error.get("error_description", ""))[:300]
         spent = headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in headers
         if status == 429 or (status == 403 and (spent or "rate limit" in said.lower())):
             raise RateLimitError(self.site, reply)
         if status == 401 or (status == 403 and "only signed in" in said.lower()):  # as a closed Gitea says
             problem = "rejected the token, which may have expired" if self._token else "needs a token"
             raise UnavailableError(f"{name} {problem}. {self.site.login_advice}", 401)
-        if status >= 500:
+        if status >= 500 or status == 408:
             raise OverloadError(f"{name} is failing with HTTP {status}. Try again later.", status)
         if reply.data is None and status == 200 and "json" in headers.get("Content-Type", ""):
             raise OverloadError(f"{name} cut its reply short. Try again later.")

@@ -15,6 +15,7 @@ from indexer.bot.comments import Plan
 from indexer.catalog import Owner, holds
 from indexer.errors import PrdupError, SourceError
 from indexer.forges import connect
+from indexer.forges.conventions import cite
 from indexer.forges.forge import Delivery, concerns_all
 from indexer.index import Index
 from indexer.metadata import owner_scope
@@ -164,7 +165,9 @@ class SyncWorker:
             items = [item for batch in collection.fetch(numbers, diffs=True) for item in batch.items]
             hear(self._index, collection.repo, kind, forge, _LogWatcher(), numbers)
         if items:
-            _log.info("%s: indexed %s.", repo.name, ", ".join(f"#{item.number}" for item in items))
+            _log.info(
+                "%s: indexed %s.", repo.name, ", ".join(cite(repo, item.number, kind) for item in items)
+            )
         self._comment(collection.repo, [*numbers, *(issue for item in items for issue in item.closes or ())])
 
     def _schedule(self, unlisted: Owner | None = None) -> None:

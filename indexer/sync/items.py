@@ -91,6 +91,8 @@ class SyncedCollection:
             self._drop(sorted(self._from_git))  # a ref outlives its pull request
             if self._reads_all:
                 self._drop_missing([Span(self._seen, LONG_AGO)])
+                if total is not None and (left := self._surplus(total)) > 0:  # since they were read
+                    self._drop_missing(self.pager.spans(), left)
             elif total is None and not self.state.synced_at:
                 self._drop_missing(islice(self.pager.spans(), _MOST_SPANS), self._count())
             elif total is not None and (missing := self._surplus(total) - surplus):
@@ -105,6 +107,12 @@ class SyncedCollection:
         if self._kind == "pull" and not self.state.synced_at:
             self._from_git = {record.number for record in self._records() if record.source == "git"}
             self.state = replace(self.state, from_git=len(self._from_git))
+
+    def without_files(self) -> list[int]:
+        """Return the pull requests of whose changes nothing has been read."""
+        status = self._index.store.status(self.repo.pulls)
+        records = self._records() if status.diffs < status.pulls else ()
+        return [record.number for record in records if record.files is None]
 
     def save(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)

@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 from filelock import Timeout
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from indexer.errors import InputError, PrdupError, SourceError, StoreError
 from indexer.forges import choose_site, clone_folder, connect, default_host, site_at, trusted_site
 from indexer.forges.conventions import CONVENTIONS
-from indexer.forges.forge import Forge, LimitError, MissingError, MovedError
+from indexer.forges.forge import Forge, LimitError, MissingError, MovedError, Pruning
 from indexer.index import Index
 from indexer.interface import Watcher, counted
 from indexer.metadata import SyncSettings, SyncState
@@ -107,6 +108,8 @@ def sync(
         with run.fetching(diffs and not run.limit):  # what was pushed while the history was read
             if with_issues:
                 run.attempt(partial(others.finish, pages))
+        if diffs:
+            run.attempt(run.recover)
         for kind in get_args(Kind):
             hear(index, pulls.repo, kind, opened, watcher)
     name = (index.catalog.find(pulls.repo.address) or pulls.repo).name
@@ -219,25 +222,41 @@ class _Run:
         if issues is not None and self.pulls.repo.indexed:
             self._index.metadata(self.pulls.repo).put(SyncSettings(issues))
 
+    def recover(self) -> None:
+        """Read the diffs whose refs the forge has deleted: from their commits, or else from its API."""
+        pulls, forge = self.pulls, self._forge
+        if self.failure or not (isinstance(forge, Pruning) and (lacking := pulls.without_files())):
+            return
+        heads = forge.heads(pulls.repo, lacking)
+        with self._surviving(), self._mirror(heads) as fetched:
+            self._watcher.progress("Fetching commits", 0, None)
+            self._read(Clone(fetched(None)))
+            for done, number in enumerate(lost := pulls.without_files(), 1):
+                pulls.fetch([number], diffs=True)
+                self._watcher.progress("Diffs", done, len(lost))
+
     @contextmanager
     def fetching(self, wanted: bool, deadline: float = math.inf) -> Iterator[None]:
         """Fetch the clone during a block if any head may have moved, and read it afterwards."""
-        pulls, forge, fetched = self.pulls, self._forge, None
+        pulls, fetched = self.pulls, None
         newest, repo = pulls.pager.newest, pulls.repo
         # A push counts as a change. If the API has not answered, another repository may have taken the name.
         is_due = newest != pulls.state.diffs_through if pulls.is_confirmed else not repo.api_url
         with ExitStack() as stack:
             with self._surviving():
                 if wanted and is_due and not self.failure:
-                    folder = clone_folder(forge.api_url, repo.path)
-                    refs = CONVENTIONS[forge.kind].pull_refs
-                    fetched = stack.enter_context(mirror(folder, forge.clone_url(repo), refs, forge.token))
+                    fetched = stack.enter_context(self._mirror({}))
             yield
             with self._surviving():
                 if fetched:
                     self._watcher.progress("Fetching commits", 0, None)
                     self._read(Clone(fetched(None if deadline == math.inf else deadline - time.monotonic())))
                     pulls.save(diffs_through=newest if pulls.pager.has_open else None)
+
+    def _mirror(self, heads: dict[int, str]) -> AbstractContextManager[Callable[[float | None], Path]]:
+        forge, repo = self._forge, self.pulls.repo
+        folder, refs = clone_folder(forge.api_url, repo.path), CONVENTIONS[forge.kind].pull_refs
+        return mirror(folder, forge.clone_url(repo), refs, forge.token, heads)
 
     def _read(self, clone: Clone) -> None:
         index, pulls, forge = self._index, self.pulls, self._forge

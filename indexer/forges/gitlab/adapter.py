@@ -46,7 +46,8 @@ class GitLab(RestForge):
             if not (item := lister.one(number)):
                 return Batch(lister.forge_id, [], gone=number)
             record = lister.with_diff(lister.record(item)) if diff and kind == "pull" else lister.record(item)
-            return Batch(lister.forge_id, [record], locked=_is_locked(lister, item))
+            for_members = lister.look_up().get(f"{PATHS[kind]}_access_level") == "private"
+            return Batch(lister.forge_id, [record], None, _is_locked(lister, item), for_members)
 
     def heads(self, repo: Repository, numbers: Sequence[int]) -> dict[int, str]:
         known = self._heads.setdefault(repo.path, {})

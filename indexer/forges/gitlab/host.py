@@ -21,6 +21,7 @@ _KINDS: dict[str, Kind] = {"merge_request": "pull", "issue": "issue", "work_item
 
 
 class _Part(msgspec.Struct):
+    id: int | str | None = None
     iid: Number | None = None
     note: str | None = None
     web_url: str = ""
@@ -55,7 +56,7 @@ class Host(Site):
             kind, item = "pull" if event.merge_request else "issue", event.merge_request or event.issue
         if not (kind and item and item.iid and event.project):
             return []
-        return [Delivery(parse_repo(event.project.web_url), kind, item.iid)]
+        return [Delivery(parse_repo(event.project.web_url), kind, item.iid, str(event.project.id))]
 
     def open(self, transport: "Transport") -> Forge:
         from indexer.forges.gitlab.adapter import GitLab

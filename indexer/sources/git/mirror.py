@@ -1,16 +1,20 @@
 """Keeps prdup's own bare clone of a repository."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from indexer.sources.git.command import git, started
+from indexer.sources.git.command import GitError, git, started
 
 _FETCH = ("fetch", "--quiet", "--prune", "--no-recurse-submodules", "--no-write-fetch-head")
 _REFSPECS = ("+HEAD:refs/remotes/origin/HEAD", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_COMMIT, _BATCH = re.compile(r"[0-9a-f]{40}"), 1000
 _SETTINGS = {
     "credential.helper": "",  # the user's own helpers would save the token
     "fetch.fsckObjects": "false",  # old histories hold malformed commits
@@ -25,10 +29,11 @@ _HELPER = '!f() { echo username=x-access-token; echo "password=$PRDUP_GIT_TOKEN"
 
 @contextmanager
 def mirror(
-    directory: Path, url: str, pull_refs: str, token: str | None
+    directory: Path, url: str, pull_refs: str, token: str | None, heads: Mapping[int, str] | None = None
 ) -> Iterator[Callable[[float | None], Path]]:
     """Start to create or update the clone, and yield a function that waits for that, for some seconds.
 
+    `heads` are those of pull requests whose refs have been deleted. The clone has them until its next fetch.
     While the clone is in use, another run gets filelock's Timeout at once.
     """
     directory.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -46,7 +51,26 @@ def mirror(
 
             def fetched(seconds: float | None) -> Path:
                 finish(b"", seconds)
+                fetch = partial(
+                    started, directory, *_FETCH, "--stdin", url, settings=settings, variables=variables
+                )
+                _restore(fetch, {f"{pull_refs}/{number}/head": sha for number, sha in (heads or {}).items()})
                 git(directory, "pack-refs", "--all")
                 return directory
 
             yield fetched
+
+
+def _restore(fetch: Callable[[], AbstractContextManager[Callable[..., bytes]]], refs: dict[str, str]) -> None:
+    """Fetch commits by their ids. If the server says that it lacks one, fetch the others again."""
+    rest = (f"+{sha}:{name}\n" for name, sha in refs.items() if _COMMIT.fullmatch(sha))
+    while wanted := list(islice(rest, _BATCH)):
+        while wanted:
+            try:
+                with fetch() as finish:
+                    finish("".join(wanted).encode(), None)
+                break
+            except GitError as error:
+                named = _COMMIT.search(str(error))
+                others = [line for line in wanted if named and named[0] not in line]
+                wanted = others if others != wanted else []
