@@ -47,6 +47,7 @@ def bench(directory: Path, corpus: str, scratch: Path) -> bool:
         f"  git alone {alone.seconds:.1f} s\n"
         f"  prdup {first.seconds:.1f} s, "
         f"{first.seconds / alone.seconds:.2f} times as long, in {first.megabytes:.0f} MB\n"
+        f"  CPU time {alone.cpu:.1f} s and {first.cpu:.1f} s, {first.cpu / alone.cpu:.2f} times as much\n"
         f"  a second run {second.seconds:.1f} s"
     )
     same = (

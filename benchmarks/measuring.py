@@ -15,6 +15,7 @@ PRDUP = [str(Path(sys.executable).with_name("prdup"))]
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu: float  # seconds, with those of its children
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -26,6 +27,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def cost(command: Sequence[object], stdin: Path = Path(os.devnull)) -> Cost:
     """With the most memory that the process and all below it held at once. Linux only."""
     words, start, peak = list(map(str, command)), time.perf_counter(), 0
+    cpu = sum(os.times()[2:4])
     with stdin.open("rb") as given:
         process = subprocess.Popen(words, stdin=given, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:
@@ -33,7 +35,7 @@ def cost(command: Sequence[object], stdin: Path = Path(os.devnull)) -> Cost:
             time.sleep(0.01)
     if process.returncode:
         sys.exit(f"{' '.join(words)} failed")
-    return Cost(time.perf_counter() - start, peak / 1e6)
+    return Cost(time.perf_counter() - start, peak / 1e6, sum(os.times()[2:4]) - cpu)
 
 
 def _resident(pid: int | str) -> int:
