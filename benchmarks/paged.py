@@ -22,7 +22,7 @@ from benchmarks.measuring import duration, print_table
 from indexer import Index, PullRequest, read_pulls
 from indexer.model import Record
 from indexer.refs import parse_repo
-from tests.support.github_standin import GitHub
+from tests.support.github_standin import TOKEN, GitHub
 from tests.support.quick_sync import REPO, run
 
 
@@ -32,7 +32,7 @@ def sync_writes(pulls: Iterable[PullRequest]) -> list[list[Record]]:
         repo = github.repo(REPO)
         for pull in pulls:
             repo.put(pull.number, pull.title, body=pull.body, state="open" if pull.is_open else "closed")
-        variables = {"GITHUB_API_URL": github.api_url, "GITHUB_TOKEN": "stand-in", "GH_CONFIG_DIR": folder}
+        variables = {"GITHUB_API_URL": github.api_url, "GITHUB_TOKEN": TOKEN, "GH_CONFIG_DIR": folder}
         with (
             patch.dict(os.environ, variables, clear=True),
             patch.object(index, "add_to", wraps=index.add_to) as add_to,

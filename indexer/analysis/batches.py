@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -24,8 +25,27 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-_ALONE = 3000  # pull requests, which take about as long as starting the workers
+# These are amounts of `_work`.
+_BATCH = 512
+_ALONE = 3000  # which takes about as long as starting the workers
 _MAX_WORKERS = 3  # as many as one reader can feed
+
+
+def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Yield runs of records that take about equally long to analyse."""
+    batch, work = [], 0
+    for record in records:
+        batch.append(record)
+        if (work := work + _work(record)) >= _BATCH:
+            yield batch
+            batch, work = [], 0
+    if batch:
+        yield batch
+
+
+def _work(pull: PullRequest) -> int:
+    """Return how many pull requests without a diff take as long to analyse as this one."""
+    return 1 + len(pull.diff or "") // 2000
 
 
 def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
@@ -33,7 +53,7 @@ def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
     remaining, first, count = iter(batches), list[Sequence[PullRequest]](), 0
     for batch in remaining:
         first.append(batch)
-        if (count := count + len(batch)) >= _ALONE:
+        if (count := count + sum(map(_work, batch))) >= _ALONE:
             break
     batches = chain(first, remaining)
     if count >= _ALONE and can_have_workers():
@@ -54,7 +74,7 @@ def in_parallel(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     with _pool(workers, waiting) as pool:
         for task in tasks:
             waiting.append(pool.submit(_run, work, task))
-            if len(waiting) > 8 * workers:
+            if len(waiting) > 32 * workers:  # enough to keep them busy while the caller writes
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
 
@@ -101,6 +121,7 @@ def _start(parent: int) -> None:
     atexit.register(os._exit, 0)  # the parent would wait while the caches are freed
     bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.disable()
+    sys.modules.update(dict.fromkeys(("scipy", "sklearn")))  # nltk would load them, in a second, for nothing
 
 
 def _run(work: Callable[[T], R], task: T) -> R:

@@ -2,10 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 import msgspec
 
+from indexer.analysis.batches import batches
 from indexer.errors import StoreError
 from indexer.model import Record
 
@@ -36,9 +36,3 @@ class Spool:
 
     def close(self) -> None:
         self._file.close()
-
-
-def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    remaining = iter(records)
-    while batch := list(islice(remaining, 512)):
-        yield batch

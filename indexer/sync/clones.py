@@ -13,8 +13,7 @@ from indexer.model import Address, Changes, Origin, PullRequest, Record, Reposit
 from indexer.refs import parse_repo
 from indexer.sources.git import Clone
 
-# Pull requests for each write. A kill loses one chunk, and each chunk has a fixed cost, so they grow.
-_FIRST_CHUNK, _LARGEST_CHUNK = 8000, 32_000
+_CHUNK = 20_000  # pull requests for each write, which a kill loses. Each write starts its workers anew.
 
 
 def index_clone(index: Index, repo: str, directory: Path, *, watcher: Watcher | None = None) -> Changes:
@@ -83,10 +82,8 @@ def index_heads(
     changes = Changes(unchanged=same)
     read = _reported(clone.read(sorted(moved, reverse=True)), len(moved), watcher)
     pulls = map(with_end, chain(ended, read))
-    size = _FIRST_CHUNK
     for first in pulls:
-        changes += index.add_to(repo, chain([first], islice(pulls, size - 1)))
-        size = min(2 * size, _LARGEST_CHUNK)
+        changes += index.add_to(repo, chain([first], islice(pulls, _CHUNK - 1)))
     return changes
 
 

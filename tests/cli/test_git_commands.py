@@ -116,7 +116,7 @@ def test_an_interrupted_run_keeps_its_finished_chunks(history, embedded, monkeyp
             if done == 3:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr("indexer.sync.clones._FIRST_CHUNK", 2)
+    monkeypatch.setattr("indexer.sync.clones._CHUNK", 2)
     monkeypatch.setattr("indexer.sources.git.clone._BATCH", 1)
     with pytest.raises(KeyboardInterrupt):
         index_clone(embedded, REPO, history.path, watcher=Interrupter())

@@ -1,8 +1,9 @@
 """Reads a clone's pull requests, and the repository that it is of."""
 
 import shlex
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from indexer.sources.git.generated import GeneratedFiles
 from indexer.sources.git.graph import Graph, main_remote, read_tips
 
 _BATCH = 1000  # pull requests for each git process, which starts with cold caches
+_READERS = 2  # git processes at a time, of about 200 MB each
 
 
 class Clone:
@@ -57,14 +59,15 @@ class Clone:
     def read(self, numbers: Sequence[int]) -> Iterator[Record]:
         """Yield the pull requests in the order given. Git works ahead while the caller deals with them."""
         generated = GeneratedFiles(self._directory, self._refs.default)
-        # One git keeps up with the indexing, and a second would take 200 MB more.
-        with ThreadPoolExecutor(1) as pool:
-            ready = pool.submit(list[Record])
+        waiting = deque[Future[list[PullRequest]]]()
+        with ThreadPoolExecutor(_READERS) as pool:
             for start in range(0, len(numbers), _BATCH):
-                coming = pool.submit(self._batch, numbers[start : start + _BATCH], generated)
-                yield from ready.result()
-                ready = coming
-            yield from ready.result()
+                works = list(map(self.graph.work, numbers[start : start + _BATCH]))
+                waiting.append(pool.submit(list, describe(self._directory, works, generated)))
+                if len(waiting) > _READERS:
+                    yield from map(self.with_outcome, waiting.popleft().result())
+            while waiting:
+                yield from map(self.with_outcome, waiting.popleft().result())
 
     def with_outcome(self, pull: PullRequest) -> Record:
         """Return a record from git, with the date of its files, and as merged if git shows that it was."""
@@ -74,10 +77,6 @@ class Clone:
             origins["state"] = Origin("git", moment(seconds))
             fields |= {"merged_at": moment(seconds), "inferred": (*pull.inferred, "state", "merged_at")}
         return Record(**fields, source="git", origins=origins)
-
-    def _batch(self, numbers: Sequence[int], generated: GeneratedFiles) -> list[Record]:
-        pulls = describe(self._directory, list(map(self.graph.work, numbers)), generated)
-        return list(map(self.with_outcome, pulls))
 
 
 def remote_address(directory: Path) -> Address:

@@ -1,11 +1,12 @@
 """Finds the files that a repository itself calls generated, in `.gitattributes` or in their headers."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 from indexer.analysis.paths import HEADER_LINES, is_generated_header
 from indexer.sources.git.command import GitError, ask, git, present
@@ -24,12 +25,16 @@ class GeneratedFiles:
     def __init__(self, directory: Path, commit: str | None) -> None:
         self._directory = Path(ask(directory, "rev-parse", "--show-toplevel") or directory)
         self._commit = commit or ""
-        self._has_header: dict[str, bool] = {}  # by blob
+        self._checked, self._generated, self._checking = set[str](), set[str](), Lock()
 
-    def among(self, paths: Collection[str]) -> set[str]:
+    def among(self, paths: set[str]) -> set[str]:
         """Return those of the paths that are generated or vendored."""
-        plain = [path for path in paths if path.isprintable() and not path.startswith('"')]
-        return self._headed(plain) | self._declared(plain) if self._commit and plain else set()
+        with self._checking:
+            new = [path for path in paths - self._checked if path.isprintable() and not path.startswith('"')]
+            if self._commit and new:
+                self._generated |= self._headed(new) | self._declared(new)
+            self._checked |= paths
+            return self._generated & paths
 
     def _declared(self, paths: Sequence[str]) -> set[str]:
         # Before 2.40, git reads a commit's attributes only through an index.
@@ -43,14 +48,13 @@ class GeneratedFiles:
 
     def _headed(self, paths: Sequence[str]) -> set[str]:
         blobs = {path: self._blobs[path] for path in paths if path in self._blobs}
-        new = set(blobs.values()).difference(self._has_header)
-        self._has_header |= dict.fromkeys(new, False)
-        unread = list(present(self._directory, new)) if new else []  # a missing one would stop `git grep`
+        unread = list(present(self._directory, blobs.values()))  # a missing one would stop `git grep`
+        headed = set[str]()
         for start in range(0, len(unread), _BLOBS_PER_GREP):
             found = ask(self._directory, *_GREP, *unread[start : start + _BLOBS_PER_GREP], "--")
-            for blob, number, line in _MATCH.findall(found):
-                self._has_header[blob] |= int(number) <= HEADER_LINES and is_generated_header(line)
-        return {path for path, blob in blobs.items() if self._has_header[blob]}
+            tops = ((blob, line) for blob, at, line in _MATCH.findall(found) if int(at) <= HEADER_LINES)
+            headed.update(blob for blob, line in tops if is_generated_header(line))
+        return {path for path, blob in blobs.items() if blob in headed}
 
     @cached_property
     def _blobs(self) -> dict[str, str]:

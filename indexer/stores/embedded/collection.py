@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 import msgspec
 import zstandard
 
-from indexer.analysis.batches import count_batches
+from indexer.analysis.batches import batches, count_batches
 from indexer.model import Changes, Record
 from indexer.stores.codec import DamagedRecordError, encode_record, salvaged, update
 from indexer.stores.embedded import writing
 from indexer.stores.embedded.database import ALL, OF_COLLECTION, SOME, Database, as_json, decode
 from indexer.stores.embedded.derived import DamagedError, Folder, Manifest, parse_manifest
-from indexer.stores.spool import batches
 
 _STAGE = """
 PRAGMA temp.page_size = 16384;
