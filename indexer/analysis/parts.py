@@ -107,7 +107,7 @@ def _line_parts(changes: list[FileChange], source: list[FileChange]) -> Parts:
         "removed": [line for change in changes for line in change.removed if line],
         "source_words": new[0] + old[0],
         "other_words": new[1] + old[1],
-        "net_words": [word for word in {**gained, **lost} if gained.get(word) != lost.get(word)],
+        "net_words": [word for word, count in gained.items() if count != lost.pop(word, 0)] + list(lost),
     }
 
 
