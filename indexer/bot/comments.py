@@ -128,8 +128,12 @@ class Plan:
         if change.after == change.before:
             return Outcome("skipped, because its match is gone.", "skipped")
         outcome = self._write(forge, change.number, change.before, change.after)
-        # Our comment has moved the item's date, which `resolve` would take for somebody's change.
-        SyncedCollection(self._index, self.repo, self._kind, forge, watcher).fetch([change.number])
+        # Our comment has moved the item's date, and on Gitea that of each one that it newly cites. `resolve`
+        # would take that for somebody's change.
+        known = change.before.names if change.before else ()
+        cited = [(match.kind, match.number) for match in change.cited if match.number not in known]
+        for kind, number in [(self._kind, change.number), *cited]:
+            SyncedCollection(self._index, self.repo, kind, forge, watcher).fetch([number])
         return outcome
 
     def _write(self, forge: Forge, number: int, before: Comment | None, after: Comment | None) -> Outcome:

@@ -146,7 +146,9 @@ class Resolver:
         self._metadata.delete(Closing, str(number))
 
     def _refresh(self, number: int) -> None:
-        self._store([one.item for one in self._forge.standings(self._repo, self._kind, [number]).values()])
+        """Store what our own steps have changed. On Gitea, citing the keeper moves its date too."""
+        found = self._forge.standings(self._repo, self._kind, [self._keep, number])
+        self._store([one.item for one in found.values()])
 
 
 def _differs(stored: Record, now: Standing) -> bool:
