@@ -306,6 +306,20 @@ def test_a_sync_follows_a_rename_with_the_marks(project, embedded):
     assert stored(embedded, project, "issue")[second].duplicate_of == (first,)
 
 
+def test_an_owners_repositories(driver, project, repo, forge):
+    driver.create("old").archive()
+    driver.create("secret").make_private()
+    driver.create("tools").fork()
+    listed = {one.path.removeprefix(f"{driver.owner}/"): one for one in forge.repositories(driver.owner)}
+    assert {name: (one.is_fork, one.is_archived) for name, one in listed.items()} == {
+        name: (False, name == "old") for name in ("shop", "old", "secret", "tools")
+    }
+    assert listed["shop"].forge_id == repo.forge_id
+    with pytest.raises(ForgeError) as raised:
+        list(forge.repositories(f"{driver.owner}-and-sons"))
+    assert raised.value.status == 404
+
+
 @both_kinds
 def test_a_delivery_names_its_item_if_it_has_our_secret(driver, project, repo, kind):
     number, read = project.open(kind, "Round the total"), site_type(driver.kind).read_delivery

@@ -82,11 +82,15 @@ class GiteaProject:
         return commit
 
     def set_state(self, kind, number, state):
-        if state != "merged":
+        if state == "merged":
+            self.merge(number, "merge")
+        else:
             self.ask(MAINTAINER, "PATCH", f"/{kind}s/{number}", state=state)
-        else:  # which is refused while Gitea looks for conflicts
-            path = f"/repos/{self.name}/pulls/{number}/merge"
-            eventually(lambda: self.server.send(MAINTAINER, "POST", path, Do="merge").ok)
+
+    def merge(self, number, style, **options):
+        """Gitea refuses while it looks for conflicts."""
+        path = f"/repos/{self.name}/pulls/{number}/merge"
+        eventually(lambda: self.server.send(MAINTAINER, "POST", path, Do=style, **options).ok)
 
     def delete(self, kind, number):
         self.ask(MAINTAINER, "DELETE", f"/issues/{number}")

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import count
+from multiprocessing.pool import ThreadPool
 from urllib.parse import quote
 
 import msgspec
 
+from indexer.errors import InputError
 from indexer.forges.forge import Batch, Listed, Standing
 from indexer.forges.gitea.listing import PAGE, GiteaLister
 from indexer.forges.http import passing_over
@@ -16,6 +19,7 @@ from indexer.model import Kind, Live, Repository
 _CHECKS = {"success": "passing", "skipped": "passing", "pending": "pending"}
 _REVIEWS = {"REQUEST_CHANGES": "changes requested", "APPROVED": "approved"}  # the first outweighs
 _LABEL_COLOR = "#cccccc"
+_THREADS = 4
 
 
 class Gitea(HubForge):
@@ -37,23 +41,13 @@ class Gitea(HubForge):
                 return Batch(lister.forge_id, [], gone=number)
             record = lister.record(item)
             record = lister.with_diff(record) if diff and kind == "pull" else record
-            return Batch(lister.forge_id, [record], locked=item["is_locked"] or lister.look_up()["archived"])
+            return Batch(lister.forge_id, [record], locked=lister.is_locked(item))
 
     def standings(self, repo: Repository, kind: Kind, numbers: Sequence[int]) -> dict[int, Standing]:
-        lister = self.lister(repo, kind)
-        with self._transport.parsing():
-            return {
-                number: Standing(
-                    lister.record(item),
-                    item["is_locked"] or lister.look_up()["archived"],
-                    tuple(label["name"] for label in item["labels"]),
-                    item["head"]["sha"] if kind == "pull" else None,
-                    self._our_closing(repo, number),
-                    self._live(repo, item) if kind == "pull" and item["state"] == "open" else Live(),
-                )
-                for number in numbers
-                if (item := lister.one(number))
-            }
+        # Each takes up to four requests. Unlike an executor's, these threads let a command end without them.
+        with self._transport.parsing(), ThreadPool(_THREADS) as pool:
+            found = pool.map(partial(self._standing, repo, self.lister(repo, kind)), numbers)
+        return {one.item.number: one for one in found if one}
 
     def is_public(self, repo: Repository) -> bool:
         # Gitea takes an id only with a token, but a former name leads to the repository until another has it.
@@ -90,6 +84,26 @@ class Gitea(HubForge):
 
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None:
         self._transport.write("PATCH", f"{self._root(repo)}/issues/{number}", {"state": "open"})
+
+    def _root(self, repo: Repository) -> str:
+        if self._site.full_name(repo.path).count("/") != 1:
+            raise InputError(
+                f"{repo.path} is not OWNER/NAME on {self._site.url}. If that Gitea is in a folder of its "
+                "host, set GITEA_HOST to the folder's URL."
+            )
+        return super()._root(repo)
+
+    def _standing(self, repo: Repository, lister: GiteaLister, number: int) -> Standing | None:
+        if not (item := lister.one(number)):
+            return None
+        return Standing(
+            lister.record(item),
+            lister.is_locked(item),
+            tuple(label["name"] for label in item["labels"]),
+            item.get("head", {}).get("sha"),
+            self._our_closing(repo, number),
+            self._live(repo, item) if lister.kind == "pull" and item["state"] == "open" else Live(),
+        )
 
     def _our_closing(self, repo: Repository, number: int) -> datetime | None:
         # With no page named, this list is whole.
