@@ -2,9 +2,11 @@
 
     python -m benchmarks.siblings split bips       # or ripgrep, ruff, bitcoin
     python -m benchmarks.siblings strangers
+    python -m benchmarks.siblings tiny ruff
 
 `split` deals a history into one large repository and many small ones, and compares the merged answer with
 that of the whole history. `strangers` asks ripgrep's questions beside small slices of other projects.
+`tiny` makes repositories of four pull requests, and searches each alone.
 """
 
 import sys
@@ -12,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 from random import Random
+from tempfile import TemporaryDirectory
 
 from benchmarks.corpora import WORK, Corpus
 from benchmarks.measuring import print_table
@@ -103,6 +106,28 @@ def strangers() -> None:
     print_table([f"{len(numbers)} queries", "A stranger is first", "Listed", "Likely", "Possible"], rows)
 
 
+def tiny(project: str) -> None:
+    [whole] = indexed(f"whole-{project}", lambda: {"large": corpus(project).pulls()})
+    numbers, random = [pull.number for pull in INDEX.export(whole, diffs=False)], Random(2)
+    false: Counter[str | None] = Counter()
+    with TemporaryDirectory() as folder, Index(folder) as index:
+
+        def ask(four: list[int]) -> list[Match]:
+            index.add(
+                name := f"tiny/{'-'.join(map(str, four))}", [INDEX.get(whole, number) for number in four]
+            )
+            return index.find(name, four[-1])
+
+        for start in random.sample(range(len(numbers) - 4), 3 * QUERIES):
+            if doubts := list(filter(_is_doubt, ask(numbers[start : start + 4]))):
+                true = _numbers(filter(_is_doubt, INDEX.find(whole, numbers[start + 3], k=30)))
+                false.update(match.verdict for match in doubts if match.number not in true)
+        pairs = [pair for pair in corpus(project).pairs() if set(pair) <= set(numbers)]
+        found = sum(b in _likely(ask([*random.sample(numbers, 2), b, a])) for a, b in pairs)
+    row = [project, false["likely"], false["possible"], f"{found} of {len(pairs)}"]
+    print_table([f"{3 * QUERIES} runs of four", "False likely", "False possible", "Duplicates likely"], [row])
+
+
 def _numbers(matches: Iterable[Match]) -> set[int]:
     return {match.number for match in matches}
 
@@ -116,8 +141,5 @@ def _is_doubt(match: Match) -> bool:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["split"]:
-        for name in sys.argv[2:]:
-            split(name)
-    else:
-        strangers()
+    commands: dict[str, Callable[..., None]] = {"split": split, "strangers": strangers, "tiny": tiny}
+    commands[sys.argv[1]](*sys.argv[2:])

@@ -17,6 +17,7 @@ LEVELS = ("text", "files", "diff")
 # Stand-ins for work that is not yet submitted, which is near to nothing in particular.
 _USUAL_DISTANCE = 300
 _USUAL_DAYS = 30
+_FEWEST = 7  # among fewer pull requests, even a common word is held by only two
 DAY = 86_400
 
 
@@ -33,9 +34,10 @@ class Evidence:
         self.rows, self.terms = shared.rows, shared.terms
         self.cosines = np.minimum(shared.by_field(vector.weights.take(self.terms) * shared.tf) * norms, 1)
 
-        # 1 for a term that only the two of them hold, whatever the size of the history.
+        # 1 for a term that only the two of them hold, in any history but a tiny one.
         self._idf = idf(vector.frequencies, size)
-        rarity = np.minimum(self._idf / idf(np.array(2), size), 1)
+        rarest = idf(np.array(2), max(size, _FEWEST) if query.history.kind == "pull" else size)
+        rarity = np.minimum(self._idf / rarest, 1)
         self.mass = shared.by_field((rarity**3).take(self.terms))
         self.rarest = shared.by_field(rarity.take(self.terms), np.maximum)
 

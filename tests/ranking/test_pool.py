@@ -68,3 +68,15 @@ def test_an_issue_in_a_tiny_repository_scores_as_in_the_large_one(embedded):
         embedded.find(large, draft, k=1, also_in=[tiny]),
     )
     assert (split.repo, split.number, split.score) == (tiny, ORIGINAL, pytest.approx(whole.score, abs=0.01))
+
+
+def test_a_common_word_is_not_rare_because_a_tiny_repository_has_it_twice(embedded):
+    texts = {
+        "Add a favicon": "Browsers show a blank tab.",
+        "Fix a warning in the logger": "The compiler shows a warning about an unused variable.",
+        "Remove the cookie warning": "The page shows it even after the user has agreed.",
+    }
+    pulls = [PullRequest(number=n, title=t, body=texts[t], author=f"a{n}") for n, t in enumerate(texts, 1)]
+    embedded.add("acme/tiny", pulls)
+    best = embedded.find("acme/tiny", 3)[0]
+    assert (best.number, best.verdict) == (2, None)
