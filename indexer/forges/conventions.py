@@ -16,6 +16,7 @@ class Conventions(NamedTuple):
     issue_page: str = "issues"
     pull_refs: str = "refs/pull"
     pull_sign: str = "#"
+    fast_forwards: bool = False  # whether a merge can put the very commits on the base branch, and no other
 
     @property
     def numbers_apart(self) -> bool:
@@ -25,9 +26,9 @@ class Conventions(NamedTuple):
 CONVENTIONS = {
     "github": Conventions("GitHub", "github.com", "/api/v3", "pull"),
     "gitlab": Conventions(
-        "GitLab", "gitlab.com", "/api/v4", "-/merge_requests", "-/issues", "refs/merge-requests", "!"
+        "GitLab", "gitlab.com", "/api/v4", "-/merge_requests", "-/issues", "refs/merge-requests", "!", True
     ),
-    "gitea": Conventions("Gitea", None, "/api/v1", "pulls"),
+    "gitea": Conventions("Gitea", None, "/api/v1", "pulls", fast_forwards=True),
 }
 KNOWN_HOSTS = {"github.com": "github", "gitlab.com": "gitlab", "codeberg.org": "gitea", "gitea.com": "gitea"}
 

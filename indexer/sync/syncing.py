@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from indexer.errors import InputError, PrdupError, SourceError, StoreError
 from indexer.forges import choose_site, clone_folder, connect, default_host, site_at, trusted_site
-from indexer.forges.conventions import CONVENTIONS
+from indexer.forges.conventions import CONVENTIONS, conventions
 from indexer.forges.forge import Forge, LimitError, MissingError, MovedError, Pruning
 from indexer.index import Index
 from indexer.interface import Watcher, counted
@@ -27,6 +27,7 @@ from indexer.sync.clones import index_heads
 from indexer.sync.items import SyncedCollection
 from indexer.sync.objections import hear
 
+_ASKED = 100  # diffs for each write
 _NEWEST = 10  # pages of each kind's history, which are read while the clone is fetched
 # Catching up reads at most these pages of each kind, in these seconds, and is not tried again for this long.
 _QUICK_PAGES, _QUICK_SECONDS, _PAUSE = 10, 10, timedelta(minutes=10)
@@ -272,6 +273,17 @@ class _Run:
         finally:
             pulls.count_from_git()
             pulls.save()
+        if conventions(pulls.repo).fast_forwards:
+            self.attempt(partial(self._ask_for_lost_diffs, clone))
+
+    def _ask_for_lost_diffs(self, clone: Clone) -> None:
+        """Get from the API the diffs of which git has only the last commit."""
+        if lost := list(filter(clone.graph.is_fast_forwarded, clone.heads)):
+            stored = self._index.store.snapshot(self.pulls.repo.pulls).pulls(lost).values()
+            due = [one.number for one in stored if one.origin("diff").source == "git"]
+            for done in range(0, len(due), _ASKED):
+                self._watcher.progress("Diffs of fast-forwarded pull requests", done, len(due))
+                self.pulls.fetch(due[done : done + _ASKED], diffs=True)
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

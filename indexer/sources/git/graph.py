@@ -81,11 +81,13 @@ class Graph:
         """Return when a pull request's head was committed, in seconds since 1970."""
         return self._times[self._heads[number]]
 
+    def is_fast_forwarded(self, number: int) -> bool:
+        """Return whether its head has landed with no merge commit, which would show where it began."""
+        return (head := self._heads[number]) in self._landed and head not in self._merges
+
     def has_shrunk(self, number: int, commits: int) -> bool:
         """Return whether some of its commits are no longer its own, as when the one below it has merged."""
-        head = self._heads[number]
-        is_traceable = head not in self._landed or head in self._merges
-        return is_traceable and len(self.work(number).commits) < commits
+        return not self.is_fast_forwarded(number) and len(self.work(number).commits) < commits
 
     def _own(self, number: int) -> set[int]:
         head = self._heads[number]

@@ -94,7 +94,7 @@ def test_an_empty_repository_and_a_kind_that_is_off_or_closed_to_the_token(
         messages(embedded, project)
 
 
-@pytest.mark.parametrize("style", ["merge", "squash", "rebase", "rebase-merge"])
+@pytest.mark.parametrize("style", ["merge", "squash", "rebase", "rebase-merge", "fast-forward-only"])
 def test_a_merged_pull_request_keeps_its_diff_and_its_branchs_name(project, embedded, monkeypatch, style):
     number = project.open("pull", "Round it", "Fixes #7, and see #8.", {"cart.rb": "round\n"})
     project.push(number, {"tax.rb": "tax\n"})
