@@ -8,49 +8,20 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from indexer.errors import InputError, NotIndexedError, UnknownRepositoryError
 from indexer.forges import default_host, delete_clone
 from indexer.forges.forge import Batch, Forge, ReplacedError
-from indexer.metadata import CATALOG, Lookup, Removed
-from indexer.model import Address, Kind, Record, Repository
+from indexer.metadata import CATALOG, Lookup, Owner, Removed
+from indexer.model import Address, Record, Repository
 from indexer.refs import parse_owner, parse_repo
 from indexer.stores.protocol import History, Store
 
 # Records that tell whether a forge has the same history. Fewer could all have been deleted or retitled.
 _FEWEST_SAMPLED, _MOST_SAMPLED = 3, 8
-
-
-class Owner(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """This is a user, organization or group that is followed: its new repositories get indexed."""
-
-    family: ClassVar[str] = "owner"
-
-    host: str
-    path: str
-    forge: str | None = None
-    api_url: str | None = None
-    issues: bool = True  # whether a new repository syncs them
-    comments: frozenset[Kind] = frozenset()  # in the repositories that do not say for themselves
-
-    @property
-    def address(self) -> Address:
-        return Address(self.host, self.path)
-
-    def repo(self, path: str, forge_id: str | None = None) -> Repository:
-        """Return one of its repositories as it is before its first sync."""
-        return Repository(
-            key="", host=self.host, path=path, forge=self.forge, forge_id=forge_id, api_url=self.api_url
-        )
-
-
-def holds(owner: Address, repo: Address) -> bool:
-    """Say whether a repository is an owner's, or in one of its subgroups."""
-    return owner.host in (None, repo.host) and repo.path.startswith(f"{owner.path}/")
 
 
 class Catalog:
@@ -100,7 +71,7 @@ class Catalog:
         except (InputError, NotIndexedError):
             if not (owner := parse_owner(name)):
                 raise
-            if owned := [repo for repo in self.repositories() if holds(owner, repo.address)]:
+            if owned := [repo for repo in self.repositories() if repo.address.is_under(owner)]:
                 _require_one_host(owner, {repo.host for repo in owned})
                 return owned
             raise UnknownRepositoryError(str(owner)) from None
@@ -122,7 +93,7 @@ class Catalog:
 
     def follower(self, repo: Address) -> Owner | None:
         """Return the nearest followed owner of a repository."""
-        above = (one for one in self.owners() if holds(one.address, repo))
+        above = (one for one in self.owners() if repo.is_under(one.address))
         return max(above, key=lambda one: one.path, default=None)
 
     def follow(self, owner: Owner) -> None:
@@ -134,6 +105,10 @@ class Catalog:
     def synced(self, host: str, forge_id: str | None) -> Repository | None:
         """Return the repository that is synced under a forge's id, whatever its name is there now."""
         return next((r for r in self._holders(f"{host}#{forge_id}") if r.indexed and r.api_url), None)
+
+    def synced_under(self, owner: Owner) -> list[Repository]:
+        """Return an owner's repositories that have a source, which only a sync gives and no upload."""
+        return [repo for repo in self.repositories() if repo.api_url and repo.address.is_under(owner.address)]
 
     def remove(self, repo: Repository) -> None:
         """Forget a repository with its clone, and note that no owner's list should bring it back."""

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from indexer.errors import StoreError
-from indexer.model import UNDATED, Mark, Moment, Repository
+from indexer.model import UNDATED, Address, Kind, Mark, Moment, Repository
 
 # A scope is this one, a collection, or "" for what belongs to the whole store.
 CATALOG = "@catalog"
@@ -19,6 +19,29 @@ class Lookup(Struct, frozen=True):
     family: ClassVar[str] = "lookup"
 
     keys: tuple[str, ...] = ()
+
+
+class Owner(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This is a user, organization or group that is followed: its new repositories get indexed."""
+
+    family: ClassVar[str] = "owner"
+
+    host: str
+    path: str
+    forge: str | None = None
+    api_url: str | None = None
+    issues: bool = True  # whether a new repository syncs them
+    comments: frozenset[Kind] = frozenset()  # in the repositories that do not say for themselves
+
+    @property
+    def address(self) -> Address:
+        return Address(self.host, self.path)
+
+    def repo(self, path: str, forge_id: str | None = None) -> Repository:
+        """Return one of its repositories as it is before its first sync."""
+        return Repository(
+            key="", host=self.host, path=path, forge=self.forge, forge_id=forge_id, api_url=self.api_url
+        )
 
 
 class SyncState(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -55,6 +55,10 @@ class Address(NamedTuple):
     def last_name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    def is_under(self, owner: "Address") -> bool:
+        """Say whether it is an owner's, or in one of its subgroups."""
+        return owner.host in (None, self.host) and self.path.startswith(f"{owner.path}/")
+
     def __str__(self) -> str:
         if not self.host:
             return self.path

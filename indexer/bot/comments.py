@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from indexer.bot.markdown import MARKER, MAX_MATCHES, comment_text
-from indexer.catalog import Owner, holds
 from indexer.errors import NotIndexedError
 from indexer.forges import connect
 from indexer.forges.conventions import cite
 from indexer.forges.forge import Batch, Forge, ForgeError, OwnComment, UnavailableError
 from indexer.index import Index
-from indexer.metadata import Comment, CommentSettings
+from indexer.metadata import Comment, CommentSettings, Owner
 from indexer.model import Kind, Match, Record
 from indexer.refs import parse_repo
 from indexer.sync import Watcher, sync
@@ -55,7 +54,7 @@ class Plan:
         if self.choice is not None:
             return self.choice
         # One that was only uploaded gets none, or a team's token could have it synced.
-        owners = (one for one in self._index.catalog.owners() if holds(one.address, self.repo.address))
+        owners = (one for one in self._index.catalog.owners() if self.repo.address.is_under(one.address))
         return bool(self.repo.api_url) and any(self._kind in one.comments for one in owners)
 
     @property
@@ -203,7 +202,7 @@ def _likely(matches: Iterable[Match]) -> list[Match]:
 
 def plans(index: Index, owner: Owner, kind: Kind) -> list[Plan]:
     """Return those of an owner's repositories that sync the kind, and have not turned comments off."""
-    synced = (r for r in index.catalog.repositories() if r.api_url and holds(owner.address, r.address))
+    synced = index.catalog.synced_under(owner)
     found = (Plan(index, str(r.address), kind) for r in synced if kind == "pull" or index.syncs_issues(r))
     return [plan for plan in found if plan.choice is not False]
 

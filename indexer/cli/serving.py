@@ -23,11 +23,11 @@ from indexer.cli.options import (
 from indexer.cli.progress import watching
 from indexer.errors import SourceError
 from indexer.interface import NOUNS, Api, counted
+from indexer.metadata import Owner
 from indexer.model import Kind, Repository
 
 if TYPE_CHECKING:
     from indexer.bot.comments import Outcome, Plan
-    from indexer.catalog import Owner
     from indexer.index import Index
 
 
@@ -255,7 +255,7 @@ def action(store: Path, post: bool, issues: bool) -> None:
 
 
 def _comment_for(
-    index: "Index", owner: "Owner", kind: Kind, since: datetime | None, *, post: bool, diffs: bool
+    index: "Index", owner: Owner, kind: Kind, since: datetime | None, *, post: bool, diffs: bool
 ) -> None:
     from indexer.bot import comments
     from indexer.sync.owners import for_each, sync_owner

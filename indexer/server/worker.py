@@ -12,13 +12,12 @@ from threading import Condition, Thread
 from typing import get_args
 
 from indexer.bot.comments import Plan
-from indexer.catalog import Owner, holds
 from indexer.errors import PrdupError, SourceError
 from indexer.forges import connect
 from indexer.forges.conventions import cite
 from indexer.forges.forge import Delivery, concerns_all
 from indexer.index import Index
-from indexer.metadata import owner_scope
+from indexer.metadata import Owner, owner_scope
 from indexer.model import Address, Kind, Repository
 from indexer.sync import CloneError, Watcher
 from indexer.sync.items import SyncedCollection
@@ -170,24 +169,23 @@ class SyncWorker:
             )
         self._comment(collection.repo, [*numbers, *(issue for item in items for issue in item.closes or ())])
 
-    def _schedule(self, unlisted: Owner | None = None) -> None:
-        """Queue a round of syncs, or only those of an owner whose list cannot be read."""
-        owners = [] if unlisted else self._index.catalog.owners()
-        for owner in owners:
+    def _schedule(self) -> None:
+        catalog = self._index.catalog
+        for owner in catalog.owners():
             self._queue(self._scheduled, owner.address, partial(self._list, owner, self._scheduled))
-        for repo in self._index.catalog.repositories():
-            is_listed = repo.api_url and any(holds(owner.address, repo.address) for owner in owners)
-            if holds(unlisted.address, repo.address) if unlisted else not is_listed:
+        for repo in catalog.repositories():
+            if not (repo.api_url and catalog.follower(repo.address)):
                 self._queue(self._scheduled, repo.address, partial(self._sync, repo))
 
     def _list(self, owner: Owner, lane: _Lane) -> None:
         """Queue the syncs of an owner's new repositories, and on schedule those of the rest."""
         try:
             due, _ = list_owner(self._index, owner, _LogWatcher())
-        except SourceError:
-            if lane is self._scheduled:
-                self._schedule(owner)
-            raise
+        except SourceError as error:
+            if concerns_all(error):
+                raise
+            _log.error("%s: %s", owner.path, error)
+            due = dict.fromkeys(self._index.catalog.synced_under(owner))  # these can do without the list
         for repo, stamp in due.items():
             if lane is self._scheduled or not repo.indexed:
                 self._queue(lane, repo.address, partial(self._sync, repo, stamp))

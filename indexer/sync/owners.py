@@ -7,13 +7,12 @@ from typing import Any, ClassVar, NamedTuple, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from indexer.catalog import Owner, holds
 from indexer.errors import InputError, NotIndexedError, SourceError
 from indexer.forges import choose_site, connect, default_host, site_at
 from indexer.forges.forge import ForgeError, MissingError, concerns_all
 from indexer.index import Index
 from indexer.interface import Watcher
-from indexer.metadata import SyncState, Unconfirmed
+from indexer.metadata import Owner, SyncState, Unconfirmed
 from indexer.model import Address, Changes, Kind, Repository, now
 from indexer.refs import parse_owner
 from indexer.sync.syncing import Synced, locate, sync
@@ -111,10 +110,7 @@ def list_owner(
             if error.status != 404:
                 raise
             raise ForgeError(f"{owner.host} has no user, organization or group {owner.path}.", 404) from None
-    # Only a sync sets `api_url`, so no upload decides what is fetched.
-    ours = {
-        r.forge_id: r for r in index.catalog.repositories() if r.api_url and holds(owner.address, r.address)
-    }
+    ours = {repo.forge_id: repo for repo in index.catalog.synced_under(owner)}
     # A sync of one that is not listed finds out whether it was transferred or deleted.
     due: dict[Repository, str | None] = {repo: None for repo in ours.values() if repo.forge_id not in listed}
     left_out = dict[str, list[str]]()
@@ -176,8 +172,7 @@ def _chosen(index: Index, name: str, forge: str | None, api_url: str | None) -> 
     if not parse_owner(name):
         raise InputError("That is not an owner's name. Write it as OWNER, like rails, or as HOST/OWNER.")
     host, path = locate(inside := f"{name.removesuffix('/')}/x", forge, api_url)
-    owner = index.catalog.owner(str(Address(host, path[:-2]))) or Owner(
-        host=host or default_host(), path=path[:-2]
-    )
+    address = Address(host, path.removesuffix("/x"))
+    owner = index.catalog.owner(str(address)) or Owner(host=host or default_host(), path=address.path)
     site = choose_site(owner.repo(path), inside, kind=forge, api_url=api_url)
     return replace(owner, forge=site.kind, api_url=site.api_url)
