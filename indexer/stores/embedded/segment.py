@@ -10,6 +10,7 @@ from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import damped_tf, idf, inverse, tf
 from indexer.stores.embedded.derived import ArrayFile, Arrays, Folder
 
+_MANY_KEYS = 300
 _STEP = 1 << 16  # entries of a scratch array that stays in the processor's cache
 
 
@@ -25,7 +26,7 @@ class Segment(Bags, frozen=True):
         """Return where the postings of each key start and end."""
         if not len(self.vocabulary):
             return np.zeros_like(keys), np.zeros_like(keys)
-        first = self.vocabulary.searchsorted(keys)
+        first = _search(self.vocabulary, keys)
         return self.starts[first], self.starts[first + (self.vocabulary.take(first, mode="clip") == keys)]
 
     def frequencies(self, keys: Ints) -> Ints:
@@ -58,6 +59,16 @@ class Segment(Bags, frozen=True):
             some = slice(first, last)
             rows, counts = gather(starts[some], ends[some], self.holders, self.held)
             yield fields[first], rows.astype(np.intp), counts, weights[some].repeat(lengths[some])
+
+
+def _search(ascending: Ints, keys: Ints) -> Ints:
+    """Do as `searchsorted` does. Many keys take each step together, so that their cache misses overlap."""
+    if len(keys) < _MANY_KEYS:
+        return ascending.searchsorted(keys)
+    places, step = np.zeros(len(keys), np.intp), 1 << len(ascending).bit_length()
+    while step := step >> 1:
+        places += (ascending[step - 1 :].take(places, mode="clip") < keys) * step
+    return np.minimum(places, len(ascending))
 
 
 def read_segment(folder: Folder, file: ArrayFile) -> Segment:
