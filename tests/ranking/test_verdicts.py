@@ -8,7 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexer import PullRequest
+from indexer.analysis.diffs import FileChange
 from indexer.model import Repository
+from indexer.ranking import relation
+from indexer.ranking.changes import Change
 from indexer.ranking.full import _never_rising
 from indexer.ranking.trees import Forest
 from indexer.ranking.wording import citations
@@ -208,3 +211,36 @@ def test_a_forest_sums_the_leaves_that_each_row_reaches():
     )
     rows = [{"x": 0.5, "y": 9}, {"x": 1, "y": 2}, {"x": 1, "y": 3}]
     assert forest.sums(rows).tolist() == [[7, 1], [7, 2], [7, 3]]
+
+
+def test_shared_words_come_from_no_trailer_or_signature(ask):
+    signed = "🤖 Generated with Quillbot\n\nCo-Authored-By: Quillbot <noreply@inkwell.example>"
+    matches = ask(pull(1001, "Feed the zebra", body=signed), pull(1002, "Groom a zebra", body=signed))
+    assert matches[1001].reasons[-1] == "shared words: zebra"
+
+
+def test_what_only_a_template_cites_is_no_match(ask):
+    other = pull(1001, "Feed the zebra")
+    assert 1001 in ask(other, pull(1002, "Oil hinges", body="It replaces #1001."))
+    assert 1001 not in ask(other, pull(1002, "Oil hinges", body="<!-- Say so if it replaces #1001. -->"))
+
+
+FILES = st.lists(
+    st.builds(
+        FileChange,
+        st.sampled_from(["a.rb", "b.rb"]),
+        st.just([]),
+        *[st.lists(st.sampled_from(["x = 1", "y = 2", "z", "}"]), max_size=4)] * 2,
+    ),
+    max_size=3,
+)
+
+
+@given(FILES, FILES)
+def test_hashed_lines_overlap_as_the_lines_do(first, second):
+    repo = Repository(key="", host="github.com", path=REPO)
+    changes = [Change(PullRequest(title=""), repo, (), files, ()) for files in (first, second)]
+    added = {(file.path, line) for file in first for line in file.added if line != "}"}
+    removed = {(file.path, line) for file in second for line in file.removed if line != "}"}
+    expected = len(added & removed) / len(added | removed) if added and removed else relation.UNKNOWN
+    assert relation._lines(*changes)["second removes what the first added: of either"] == expected

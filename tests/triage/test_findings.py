@@ -150,3 +150,16 @@ def test_an_earlier_scan_shows_nothing_that_has_been_removed(index, monkeypatch,
     go_on.set()
     assert earlier.scanning and "A secret" not in repr(earlier)
     assert members(earlier.queue) == ([[1, 3]] if removed else [])
+
+
+def test_a_scan_has_the_likely_links_that_find_gives(embedded):
+    draw, states = random.Random(2), ["open", "open", "merged"]
+    pulls = [
+        made(n, draw.choice([*TOPICS]), author=draw.choice("abc"), state=draw.choice(states))
+        for n in range(1, 90, 4)
+    ]
+    embedded.add(REPO, [*read_pulls(SHOP), *pulls])
+    kept = findings.KeptScan().current(embedded.history(REPO)).open
+    scanned = [match for number in kept for match in kept[number].suspects if match.verdict == "likely"]
+    found = [match for number in kept for match in embedded.find(REPO, number) if match.verdict == "likely"]
+    assert scanned == found != []
