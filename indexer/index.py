@@ -187,10 +187,8 @@ class Index(Api):
         else:
             findings, scanning = kept.soon(history, patience)
         found = Queue(history, findings, self.settings(repo)).scan(**filters)
-        indexed_at = self.store.status(history.collection).indexed_at
-        return structs.replace(
-            found, scanning=scanning, indexed_at=indexed_at, freshness=self._freshness(history)
-        )
+        indexed_at, freshness = history.snapshot.indexed_at, self._freshness(history)
+        return structs.replace(found, scanning=scanning, indexed_at=indexed_at, freshness=freshness)
 
     def compare(
         self, repo: str, numbers: Sequence[int], *, kind: Kind | None = None, live: bool = True

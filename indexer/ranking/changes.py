@@ -24,7 +24,7 @@ from indexer.stores.protocol import History
 
 Line = tuple[str, str]  # a path, and the text of a line in that file
 
-_RECENT = 500
+_RECENT = 1000
 _TOKEN = re.compile(r"\w++(?:\.\d++)*+|[<>=!&|+*/-]++")  # possessive, which spares memory for each match
 _WORD = re.compile(r"\w")
 

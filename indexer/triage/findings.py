@@ -4,10 +4,10 @@ Findings know nothing of marks and settings. They are derived data, which any sc
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from threading import Lock, Thread, current_thread, main_thread
 
@@ -197,20 +197,16 @@ def _update(kept: Findings, history: History, on_progress: Progress) -> Findings
     found = {number: finding for number, finding in kept.open.items() if number not in changed}
     items = {number: item for number, item in kept.items.items() if number not in changed}
     merged = {number: facts for number, facts in kept.merged.items() if number not in changed}
-    opened = set()
-    for record in (
-        history.pulls(sorted(changed)).values()
-        if kept.versions
-        else history.store.records(history.collection, diffs=False)
-    ):
-        if record.is_open:
-            opened.add(record.number)
-        elif record.state == "merged":
+    known = history.pulls(sorted(changed)).values() if kept.versions else None
+    records = partial(history.store.records, history.collection, diffs=False)
+    opened = {one.number for one in (records(only_open=True) if known is None else known) if one.is_open}
+    ranked = _rank_all(history, sorted(opened | _affected(history, found, changed, clock)), clock)
+    first = list(islice(ranked, 1))  # which sets any workers going while the merged ones are read
+    for record in records() if known is None else known:
+        if record.state == "merged":
             merged[record.number] = record.author, tuple(sorted(citations(record, history.repo).closes))
 
-    for item, finding in _rank_all(
-        history, sorted(opened | _affected(history, found, changed, clock)), clock
-    ):
+    for item, finding in chain(first, ranked):
         items[item.number], found[item.number] = item, finding
         if on_progress:
             on_progress()
@@ -236,7 +232,7 @@ def _affected(history: History, found: Mapping[int, Finding], changed: set[int],
     return due & found.keys()
 
 
-def _rank_all(history: History, numbers: list[int], clock: int) -> Iterable[Ranked]:
+def _rank_all(history: History, numbers: list[int], clock: int) -> Iterator[Ranked]:
     pages = [numbers[start : start + _PAGE] for start in range(0, len(numbers), _PAGE)]
     own_work = partial(_rank_page, history, clock)
     # A service may scan in many threads at once, so only the main thread has workers.
