@@ -10,6 +10,7 @@ from functools import cache, cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from threading import Lock, Thread, current_thread, main_thread
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -244,8 +245,8 @@ def _rank_all(history: History, numbers: list[int], clock: int) -> Iterator[Rank
 
 
 def _rank_page(history: History, clock: int, page: list[int]) -> list[Ranked]:
-    changes = stored_changes(history, page, diffs=True).values()
-    return [(_summary(change.pull), _finding(_rank(history, change.pull), clock)) for change in changes]
+    records = [cast(Record, change.pull) for change in stored_changes(history, page, diffs=True).values()]
+    return [(_summary(record), _finding(_rank(history, record), clock)) for record in records]
 
 
 def _rank_in_worker(

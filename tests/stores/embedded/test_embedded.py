@@ -184,3 +184,9 @@ def test_what_is_not_a_store_is_named(prdup, tmp_path, folder):
     folder.mkdir()
     (folder / "prdup.sqlite3").write_text("not SQLite" * 100)
     assert "not a database" in prdup("status", code=1).stderr
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 255, 256, 257])
+def test_many_keys_are_searched_as_numpy_does(size):
+    ascending, keys = np.arange(size) * 2, np.arange(-1, 600)
+    assert segment._search(ascending, keys).tolist() == ascending.searchsorted(keys).tolist()
