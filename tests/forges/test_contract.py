@@ -325,7 +325,7 @@ def test_a_delivery_names_its_item_if_it_has_our_secret(driver, project, repo, k
     number, read = project.open(kind, "Round the total"), site_type(driver.kind).read_delivery
     for comment in ("", "Not a duplicate"):
         headers, body = project.deliver(kind, number, SECRET, comment)
-        assert read(headers, body, SECRET.encode()) == [Delivery(repo.address, kind, number)]
+        assert read(headers, body, SECRET.encode()) == [Delivery(repo.address, kind, number, repo.forge_id)]
     for wrong in ((headers, body, b"another"), ({}, body, SECRET.encode())):
         with pytest.raises(SignatureError):
             read(*wrong)

@@ -89,7 +89,10 @@ class GitHubProject:
         self._hub.repos = {name: repo for name, repo in self._hub.repos.items() if repo is not self._repo}
 
     def deliver(self, kind, number, secret, comment=""):
-        item, payload = self._put(kind, number), {"repository": {"full_name": self._repo.name}}
+        item, payload = (
+            self._put(kind, number),
+            {"repository": {"id": self._repo.id, "full_name": self._repo.name}},
+        )
         if comment:
             self.comment(kind, number, STRANGER, comment)
             event, more = (
