@@ -92,11 +92,11 @@ def sync_named(index: Index, name: str, **options: Any) -> Synced | OwnerSynced:
         return sync_owner(index, name, **options)
     try:
         return sync(index, name, **options)
-    except MissingError as missing:
+    except (MissingError, InputError) as missing:  # the second is from a forge in a folder of its host
         try:
             return sync_owner(index, name, **options)
         except ForgeError as error:
-            raise (missing if error.status == 404 else error) from None
+            raise (error if concerns_all(error) else missing) from None
 
 
 def list_owner(

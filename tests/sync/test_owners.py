@@ -12,6 +12,8 @@ from indexer.model import now
 from tests.support.github_standin import Response
 from tests.support.quick_sync import Recorder, allow, command, fill, run, titles
 
+GITEA_OPTIONS = {"folder": "/git", "page_size": 3}
+
 
 def follow(index, owner="acme", **options):
     return sync_owner(index, owner, **{"diffs": False, "watcher": Recorder()} | options)
@@ -183,3 +185,19 @@ def test_a_typo_is_not_followed(acme, embedded):
     with pytest.raises(SourceError, match="has no user, organization or group acne"):
         follow(embedded, "acne")
     assert not embedded.catalog.owners()
+
+
+@pytest.mark.parametrize("forge", ["github", "gitlab", pytest.param("gitea", marks=pytest.mark.slow)])
+def test_an_owner_on_any_forge_is_followed_by_its_url(forge, request, embedded):
+    """GitLab's is a subgroup and Gitea lives in a folder, so either URL could be a repository's."""
+    driver = request.getfixturevalue(f"{forge}_driver")
+    project = driver.create("shop")
+    project.open("pull", "Round the total")
+    command("index", url := project.url.rpartition("/")[0], "--no-diffs")
+    project.rename("store")
+    driver.create("tools")
+    command("index", url, "--no-diffs")
+    found = {one.repo.rpartition("/")[2]: one.pulls for one in embedded.select(url)}
+    assert found == {"store": 1, "tools": 0}
+    assert "has no repository" in CliRunner().invoke(prdup, ["index", f"{url}/typo"]).output
+    assert [owner.path for owner in embedded.catalog.owners()] == [driver.owner]
