@@ -3,8 +3,7 @@
 import json
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -18,7 +17,7 @@ from indexer.analysis.parts import IDENTIFIER, Parts, all_parts
 from indexer.analysis.stems import save_stems
 from indexer.model import PullRequest
 
-Read = Callable[[str], Iterable[str]]
+T = TypeVar("T")
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 
@@ -85,7 +84,15 @@ def term_key(field: int, term: str) -> int:
 
 
 def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
-    return array("q", [term_key(field, term) for term in terms])
+    return array("q", _packed_keys([(field << HASH_BITS, iter)], terms))
+
+
+def _packed_keys(reads: Iterable[tuple[int, Callable[[T], Iterable[str]]]], value: T) -> bytes:
+    """Return the key of each term that each function reads. A call of `term_key` would double the time."""
+    keys = [
+        tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for tag, read in reads for term in read(value)
+    ]
+    return array("Q", keys).tobytes()
 
 
 def field_of(keys: Ints) -> Ints:
@@ -107,16 +114,19 @@ def count_terms(pulls: Sequence[PullRequest]) -> Bags:
 
 def count_parts(parts: Parts, *, text_only: bool = False, more: bytes = b"") -> tuple[Ints, Ints]:
     """Return the ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
-    keys = _keys([parts], _TEXT_READERS if text_only else _READERS)
-    return _unique_counts(np.append(keys, np.frombuffer(more, np.int64)) if more else keys)
+    packed = _pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS) + more
+    return _unique_counts(np.frombuffer(bytearray(packed), np.int64))
 
 
 def _count(pulls: Sequence[PullRequest]) -> Bags:
-    tagged, counts = _unique_counts(_keys(map(all_parts, pulls), _READERS))
+    packed = [_pack(all_parts(pull), _ALL_KEYS) for pull in pulls]
+    tags = np.arange(len(pulls)) << _KEY_BITS
+    lengths = [len(keys) // 8 for keys in packed]
+    tagged, counts = _unique_counts(np.frombuffer(b"".join(packed), np.int64) | tags.repeat(lengths))
     return Bags(
         np.array([pull.number for pull in pulls], np.int64),
         np.array([times_of(pull) for pull in pulls]).reshape(-1, 2),
-        np.append(tagged.searchsorted(np.arange(len(pulls)) << _KEY_BITS), len(tagged)),
+        np.append(tagged.searchsorted(tags), len(tagged)),
         tagged & (1 << _KEY_BITS) - 1,
         counts.astype(np.min_scalar_type(counts.max(initial=0))),
     )
@@ -140,95 +150,40 @@ def times_of(pull: PullRequest) -> tuple[float, float]:
     return opened.timestamp() if opened else np.nan, closed.timestamp() if closed else np.nan
 
 
-class _Reader(NamedTuple):
-    """A reader packs a part's terms as 64-bit values. Shifted, and joined with each tag, those are keys."""
-
-    pack: Callable[[Sequence[str]], bytes]
-    shift: int
-    tags: list[int]
+def _pack(parts: Parts, readers: Mapping[str, "_PartReader"]) -> bytes:
+    return b"".join([readers[part].keys_of(pieces) for part, pieces in parts.items() if pieces])
 
 
-def _keys(rows: Iterable[Parts], readers: Mapping[str, list[_Reader]]) -> Ints:
-    """Return the keys of some rows, in no order, with the position of its row above each."""
-    runs, shifts, all_tags = [], [], []
-    for row, parts in enumerate(rows):
-        for part, pieces in parts.items():
-            for pack, shift, tags in readers[part] if pieces else ():
-                packed = pack(pieces)
-                for tag in tags:
-                    runs.append(packed)
-                    shifts.append(shift)
-                    all_tags.append(row << _KEY_BITS | tag)
-    lengths = np.array([len(run) // 8 for run in runs], np.intp)
-    keys = np.frombuffer(b"".join(runs), np.uint64) >> np.array(shifts, np.uint8).repeat(lengths)
-    keys |= np.array(all_tags, np.uint64).repeat(lengths)
-    return keys.view(np.int64)
+class _PartReader(dict[str, bytes]):
+    """Remembers the packed keys that each piece of a part gives in all fields: most pieces come again."""
 
+    def __init__(self, part: str, fields: Sequence[Field]) -> None:
+        reads = [(at << HASH_BITS, one.reads[part]) for at, one in enumerate(fields) if part in one.reads]
+        self._verbatim = [(tag, iter) for tag, read in reads if read is None]
+        self._reads = [(tag, read) for tag, read in reads if read]
+        self._tokenized = part in TOKENIZED
 
-def _readers(part: str, fields: Sequence[Field]) -> list[_Reader]:
-    reads = [(at << HASH_BITS, field.reads[part]) for at, field in enumerate(fields) if part in field.reads]
-    if part in TOKENIZED:
-        return [_Reader(_TextKeys([(tag, read) for tag, read in reads if read]).pack, 0, [0])]
-    return [
-        _Reader(
-            _shared_hashes(read).pack if read else _hashes, _SPARE_BITS, [t for t, r in reads if r is read]
-        )
-        for read in {read for _, read in reads}
-    ]
-
-
-def _hashes(terms: Iterable[str]) -> bytes:
-    return array("Q", list(map(xxh3_64_intdigest, map(str.encode, terms)))).tobytes()
-
-
-class _Memo(dict[str, bytes]):
-    """A memo remembers what each piece gives, since most pieces come again."""
-
-    def pack(self, pieces: Sequence[str]) -> bytes:
+    def keys_of(self, pieces: Sequence[str]) -> bytes:
         if len(self) > _MAX_CACHED:
             self.clear()
-        return b"".join(map(self.__getitem__, pieces))
-
-
-class _Hashes(_Memo):
-    """This holds the hashes of the terms that one function gives, for every field and part that uses it."""
-
-    def __init__(self, read: Read) -> None:
-        self._read = read
+        packed = b"".join(map(self.__getitem__, pieces)) if self._reads else b""
+        return packed + _packed_keys(self._verbatim, pieces) if self._verbatim else packed
 
     def __missing__(self, piece: str) -> bytes:
-        self[piece] = packed = _hashes(self._read(piece))
-        return packed
+        if self._tokenized and (tokens := tokenize(piece)) != [piece]:
+            keys = b"".join([self.get(token) or self._read(token) for token in tokens])
+            if len(piece) <= _MAX_CACHED_LENGTH:
+                self[piece] = keys
+            return keys
+        return self._read(piece)
 
-
-class _TextKeys(_Memo):
-    """This holds the keys that a piece of text gives in all the fields, so that it is looked up once."""
-
-    def __init__(self, reads: list[tuple[int, Read]]) -> None:
-        self._reads = reads
-
-    def __missing__(self, piece: str) -> bytes:
-        if (tokens := tokenize(piece)) == [piece]:
-            return self._read(piece)
-        keys = b"".join([self.get(token) or self._read(token) for token in tokens])
-        if len(piece) <= _MAX_CACHED_LENGTH:
-            self[piece] = keys
-        return keys
-
-    def _read(self, token: str) -> bytes:
-        if "://" in token:  # no field splits a URL, but the reasons of a match do, and need the stems saved
-            for name in IDENTIFIER.findall(token):
+    def _read(self, piece: str) -> bytes:
+        if "://" in piece:  # no field splits a URL, but the reasons of a match do, and need the stems saved
+            for name in IDENTIFIER.findall(piece):
                 token_terms(name)
-        # This is `term_key`, whose call would double the time.
-        terms = [
-            tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
-            for tag, read in self._reads
-            for term in read(token)
-        ]
-        self[token] = packed = array("Q", terms).tobytes()
+        self[piece] = packed = _packed_keys(self._reads, piece)
         return packed
 
 
-_shared_hashes = cache(_Hashes)
-_READERS = {part: _readers(part, FIELDS) for field in FIELDS for part in field.reads}
-_TEXT_READERS = {part: _readers(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}
+_ALL_KEYS = {part: _PartReader(part, FIELDS) for field in FIELDS for part in field.reads}
+_TEXT_KEYS = {part: _PartReader(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}
