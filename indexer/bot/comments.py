@@ -47,6 +47,7 @@ class Plan:
         self.repo, self._kind = index.catalog.resolve(repo), kind
         self._index, self._metadata = index, index.metadata(self.repo, kind)
         self._address = str(self.repo.address)
+        self._hides_pulls = False  # from the readers of an issue, as the forge may turn out to
 
     @property
     def enabled(self) -> bool:
@@ -122,7 +123,14 @@ class Plan:
         if change.before:  # a reply is about what the comment has cited until now
             hear(self._index, self.repo, self._kind, forge, watcher, [change.number])
             change = self._change(own.items[0], change.before)
-        while any(confirm(match.kind, match.number).gone for match in change.cited):
+
+        def is_hidden(match: Match) -> bool:
+            other = confirm(match.kind, match.number)
+            is_secret = match.kind != self._kind and other.for_members and not own.for_members
+            self._hides_pulls |= is_secret
+            return bool(other.gone or is_secret)
+
+        while any(map(is_hidden, change.cited)):
             change = self._change(own.items[0], change.before)
         if change.after == change.before:
             return Outcome("skipped, because its match is gone.", "skipped")
@@ -182,7 +190,8 @@ class Plan:
         number = item.number
         answer = self._index.answer(self._address, number, k=_CANDIDATES, earlier=True, kind=self._kind)
         # A reporter needs no word of their own pull request.
-        news = (p for p in answer.pulls if p.state != "closed" and not (p.author and p.author == item.author))
+        shown = () if self._hides_pulls else answer.pulls
+        news = (p for p in shown if p.state != "closed" and not (p.author and p.author == item.author))
         settings, history = self._index.settings(self._address), self._index.history(self._address)
         matches, pulls = (
             _likely(wanted_matches(history, item, list(found), settings)) for found in (answer.matches, news)

@@ -232,9 +232,7 @@ class _Run:
         with self._surviving(), self._mirror(heads) as fetched:
             self._watcher.progress("Fetching commits", 0, None)
             self._read(Clone(fetched(None)))
-            for done, number in enumerate(lost := pulls.without_files(), 1):
-                pulls.fetch([number], diffs=True)
-                self._watcher.progress("Diffs", done, len(lost))
+            self._ask_for_diffs(pulls.without_files())
 
     @contextmanager
     def fetching(self, wanted: bool, deadline: float = math.inf) -> Iterator[None]:
@@ -280,10 +278,12 @@ class _Run:
         """Get from the API the diffs of which git has only the last commit."""
         if lost := list(filter(clone.graph.is_fast_forwarded, clone.heads)):
             stored = self._index.store.snapshot(self.pulls.repo.pulls).pulls(lost).values()
-            due = [one.number for one in stored if one.origin("diff").source == "git"]
-            for done in range(0, len(due), _ASKED):
-                self._watcher.progress("Diffs of fast-forwarded pull requests", done, len(due))
-                self.pulls.fetch(due[done : done + _ASKED], diffs=True)
+            self._ask_for_diffs([one.number for one in stored if one.origin("diff").source == "git"])
+
+    def _ask_for_diffs(self, numbers: list[int]) -> None:
+        for done in range(0, len(numbers), _ASKED):
+            self._watcher.progress("Diffs from the API", done, len(numbers))
+            self.pulls.fetch(numbers[done : done + _ASKED], diffs=True)
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ from indexer.refs import citations
 
 PATHS = {"pull": "merge_requests", "issue": "issues"}
 
-_MAX_FETCHED_FILES = 300
+_MAX_FETCHED_FILES, _MAX_CLOSED = 300, 100
 _STATES = {"opened": "open", "locked": "open"}  # a merge request is locked while it is being merged
 _BOT = re.compile(r"(?:project|group)_\d+_bot\w*|service_account_\w+")
 # GitLab's default closing pattern. Asking which issues a merge request closes would cost a request each.
@@ -106,7 +106,8 @@ class GitLabLister(Reader):
 
     def _closed_by(self, text: str) -> list[int]:
         refs = (ref for found in _CLOSING.finditer(text) for _, ref in citations(found[1]))
-        return sorted({ref.number for ref in refs if not ref.repo or ref.repo.path == self._repo.path})
+        own = (ref.number for ref in refs if not ref.repo or ref.repo.path == self._repo.path)
+        return sorted(set(islice(own, _MAX_CLOSED)))
 
 
 def encoded(transport: Transport, path: str) -> str:

@@ -25,6 +25,7 @@ class Tips(NamedTuple):
     branches: dict[str, str]  # local and remote, by full name
     tags: set[str]
     default: str | None  # the commit at the tip of the default branch
+    apart: bool = False  # whether the #12 of a commit's subject can only be an issue
 
 
 class Work(NamedTuple):
@@ -180,7 +181,8 @@ class Graph:
             for line in listing:
                 if line.startswith(b"\0"):
                     _, sha, above, time, subject = line.split(b"\0", 4)
-                    if b"#" in subject and (named := _named(subject, above.decode().split(), refs.pulls)):
+                    names_one = b"#" in subject and not refs.apart
+                    if names_one and (named := _named(subject, above.decode().split(), refs.pulls)):
                         self._names[len(parents)] = named
                     self._shas.append(sha.decode())
                     self._times.append(int(time or 0))
@@ -208,7 +210,8 @@ def read_tips(directory: Path, *, pulls: bool = True) -> Tips:
             tips.branches[name] = commit
         elif (pull := _PULL.fullmatch(name)) and int(pull[1]) <= MAX_NUMBER:
             tips.pulls[int(pull[1])] = commit
-    return tips._replace(default=_default(directory, tips.branches))
+    apart = any(name.startswith(b"refs/merge-requests/") for name in listed)
+    return tips._replace(default=_default(directory, tips.branches), apart=apart)
 
 
 def _default(directory: Path, branches: dict[str, str]) -> str | None:
