@@ -6,6 +6,7 @@ PRDUP_CORPORA=FOLDER python -m benchmarks.elastic http://127.0.0.1:9200
 import argparse
 import os
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from statistics import median
@@ -41,6 +42,21 @@ def scratch_name(client: Elasticsearch) -> Iterator[str]:
             client.indices.delete(index=made)
 
 
+def server_seconds(client: Elasticsearch) -> float:
+    """The CPU time that the nodes have used. They read it again at most once a second."""
+    time.sleep(1.1)
+    nodes = client.nodes.stats(metric="process")["nodes"].values()
+    return float(sum(node["process"]["cpu"]["total_in_millis"] for node in nodes)) / 1000
+
+
+def wall_and_cpu(
+    client: Elasticsearch, work: Callable[..., object], *arguments: object
+) -> tuple[float, float]:
+    """The CPU time is that of the server, this process and its workers."""
+    start = server_seconds(client) + sum(os.times()[:4])
+    return seconds(work, *arguments), server_seconds(client) + sum(os.times()[:4]) - start
+
+
 def plain_bulk(client: Elasticsearch, name: str, pulls: Sequence[PullRequest]) -> None:
     client.indices.create(
         index=name, mappings={"properties": {"title": {"type": "text"}, "body": {"type": "text"}}}
@@ -69,7 +85,8 @@ def measure(client: Elasticsearch, url: str, name: str, pulls: list[PullRequest]
         plain_bulk(client, f"{plain}-warm-up", pulls[:WARM_UP])
         index.add(REPO, pulls[:WARM_UP])
     with Index(f"{url}/{name}") as index:
-        bulk, add = seconds(plain_bulk, client, plain, pulls), seconds(index.add, REPO, pulls)
+        bulk, bulk_cpu = wall_and_cpu(client, plain_bulk, client, plain, pulls)
+        add, add_cpu = wall_and_cpu(client, index.add, REPO, pulls)
         match, tfidf, full = median_ms(
             [
                 lambda pull: plain_match(client, plain, pull),
@@ -85,6 +102,7 @@ def measure(client: Elasticsearch, url: str, name: str, pulls: list[PullRequest]
     print(f"| {len(pulls):,} pull requests | prdup | Plain | Ratio |\n|---|---|---|---|")
     for label, unit, ours, theirs in [
         ("Indexing, against `helpers.bulk` of titles and bodies", "s", add, bulk),
+        ("Its CPU time, with the server's", "s", add_cpu, bulk_cpu),
         ("Median `find`, `tfidf`, against a BM25 `match`", "ms", tfidf, match),
         ("Median `find`, `full`, against the same", "ms", full, match),
         ("Disk for each, just after indexing", "kB", *(sizes[i] / 1000 / len(pulls) for i in (False, True))),
