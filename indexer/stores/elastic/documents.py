@@ -133,6 +133,7 @@ def _token_fields(repo: str, bags: Bags, inverse_norms: Floats, size: int) -> li
     bounds = run_bounds(cells)
     cells, ends = cells[bounds[:-1]], offsets_of(copies)[bounds]
     lengths = (inverse_norms.take(cells) * _LEAST_IDF * idf(np.array(1), size)) ** -2
+    lengths += (lengths - 32).clip(0) * 0.045  # half a step, since the engine rounds a long one down
     padding = (lengths.round() - np.diff(ends)).astype(int).tolist()
     rows: list[Json] = [{} for _ in range(len(bags))]
     spans = pairwise((ends * _TOKEN_WIDTH).tolist())
