@@ -124,16 +124,17 @@ def _token_fields(repo: str, bags: Bags, inverse_norms: Floats, size: int) -> li
     """Return each row's searched fields, as texts in which the root of a token's share is its weight.
 
     A token comes tf squared times, and padding makes the length proportional to the squared norm. The engine
-    indexes that far faster than rank features, and rounds the length by at most 3% of a score.
+    indexes that far faster than rank features, and rounding costs a few percent of a score.
     """
     places = SEARCHED.take(field_of(bags.keys)).nonzero()[0]
     fields = field_of(keys := bags.keys[places])
-    copies = (tf(bags.counts[places], fields) ** 2).round().astype(np.int64)
-    text, cells = spell(repo, keys, copies), bags.rows()[places] * len(FIELDS) + fields
-    bounds = run_bounds(cells)
-    cells, ends = cells[bounds[:-1]], offsets_of(copies)[bounds]
+    bounds = run_bounds(cells := bags.rows()[places] * len(FIELDS) + fields)
+    cells = cells[bounds[:-1]]
     lengths = (inverse_norms.take(cells) * _LEAST_IDF * idf(np.array(1), size)) ** -2
+    lengths *= (scales := np.ceil(16 / lengths))  # whole numbers are too coarse for a short one
     lengths += (lengths - 32).clip(0) * 0.045  # half a step, since the engine rounds a long one down
+    copies = (tf(bags.counts[places], fields) ** 2 * scales.repeat(np.diff(bounds))).round().astype(int)
+    text, ends = spell(repo, keys, copies), offsets_of(copies)[bounds]
     padding = (lengths.round() - np.diff(ends)).astype(int).tolist()
     rows: list[Json] = [{} for _ in range(len(bags))]
     spans = pairwise((ends * _TOKEN_WIDTH).tolist())

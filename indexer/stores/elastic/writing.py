@@ -58,8 +58,7 @@ class Writer:
 
         def write_the_rest() -> None:
             nonlocal numbers
-            write = self._write_bare if self._bare else self._write
-            if numbers := Counter({n: numbers[n] for n in write(_arrivals(records, numbers))}):
+            if numbers := Counter({n: numbers[n] for n in self._write(_arrivals(records, numbers))}):
                 self._empty = False
                 raise TransientError(f"Other writers keep changing #{min(numbers)}.")
 
@@ -92,14 +91,12 @@ class Writer:
             self._empty, others = False, sorted(self._shard.versions().keys() - self._written)
             self._write(((number, []) for number in others), renewing=True)
 
-    def _write_bare(self, arrivals: Arrivals) -> list[int]:
-        """Write records without their terms, and return the numbers that met a conflict."""
-        conflicts = self._send(writes for writes, _, _ in self._combine(arrivals))
-        self._shard.write([self._listing()])
-        return conflicts
-
     def _write(self, arrivals: Arrivals, *, renewing: bool = False) -> list[int]:
         """Write documents, or with no records their norms, and return the numbers that met a conflict."""
+        if self._bare and not renewing:
+            conflicts = self._send(writes for writes, _, _ in self._combine(arrivals))
+            self._shard.write([self._listing()])
+            return conflicts
         # Norms depend on the whole write, so its batches wait on disk until all have been counted.
         try:
             with TemporaryFile() as file:
