@@ -49,34 +49,30 @@ def _work(pull: PullRequest) -> int:
 
 
 def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
-    """Yield the bags of each batch, in order."""
+    """Yield the bags of each batch, in order. Much work goes to processes that end with the last."""
     remaining, first, count = iter(batches), list[Sequence[PullRequest]](), 0
     for batch in remaining:
         first.append(batch)
         if (count := count + sum(map(_work, batch))) >= _ALONE:
             break
     batches = chain(first, remaining)
-    if count >= _ALONE and can_have_workers():
-        yield from in_parallel(_count, map(msgspec.msgpack.encode, batches))  # quicker than a pickle
-    else:
+    if count < _ALONE or not can_have_workers():
         yield from map(count_terms, batches)
+        return
+    workers, waiting = min(os.cpu_count() or 1, _MAX_WORKERS), deque["Future[Bags]"]()
+    with _pool(workers, waiting) as pool:
+        for batch in map(msgspec.msgpack.encode, batches):  # quicker than a pickle
+            waiting.append(pool.submit(_run, _count, batch))
+            # A long queue keeps them busy while the caller writes a segment, but must not fill the memory.
+            while len(waiting) > workers * (32 if len(batch) < 2_000_000 else 4):
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def can_have_workers() -> bool:
     from multiprocessing import current_process
 
     return (os.cpu_count() or 1) > 1 and not current_process().daemon  # which may have no children
-
-
-def in_parallel(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-    """Yield the result of each task, in order, from processes that end with the last."""
-    workers, waiting = min(os.cpu_count() or 1, _MAX_WORKERS), deque["Future[R]"]()
-    with _pool(workers, waiting) as pool:
-        for task in tasks:
-            waiting.append(pool.submit(_run, work, task))
-            if len(waiting) > 32 * workers:  # enough to keep them busy while the caller writes
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
 
 
 def with_help(own_work: Callable[[T], R], work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:

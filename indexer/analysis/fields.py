@@ -34,10 +34,6 @@ def words(token: str) -> tuple[str, ...]:
     return sum(map(token_terms, pieces), terms) if len(pieces) > 1 else terms
 
 
-def _stressed_words(token: str) -> tuple[str, ...]:
-    return words(token) * 2
-
-
 def _path_words(path: str) -> tuple[str, ...]:
     return sum(map(words, IDENTIFIER.findall(path)), ())
 
@@ -48,8 +44,8 @@ def _grams(token: str) -> list[str]:
     return [padded[start : start + 4] for start in range(len(padded) - 3)]
 
 
-def _stressed_grams(token: str) -> list[str]:
-    return _grams(token) * 2
+def _twice(read: Callable[[str], Iterable[str]]) -> Callable[[str], Iterable[str]]:
+    return lambda token: [*read(token)] * 2
 
 
 # The analyzer cuts the pieces of these parts into tokens before a field sees them.
@@ -60,8 +56,8 @@ _CHANGED_WORDS = {"source_words": words, "other_words": words}
 FIELDS = (
     Field("title", {"title": token_terms}, damped=False),
     Field("description", {"body": token_terms}, damped=False),
-    Field("words", {"title": _stressed_words, "body": words, "paths": _path_words} | _CHANGED_WORDS),
-    Field("spelling", {"title": _stressed_grams, "opening": _grams}),
+    Field("words", {"title": _twice(words), "body": words, "paths": _path_words} | _CHANGED_WORDS),
+    Field("spelling", {"title": _twice(_grams), "opening": _grams}),
     Field("references", {"references": None}),
     Field("files", {"paths": None, "source_paths": None}),
     Field("code", {"source_words": words}),
