@@ -61,10 +61,10 @@ def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
         return
     workers, waiting = min(os.cpu_count() or 1, _MAX_WORKERS), deque["Future[Bags]"]()
     with _pool(workers, waiting) as pool:
-        for batch in map(msgspec.msgpack.encode, batches):  # quicker than a pickle
-            waiting.append(pool.submit(_run, _count, batch))
+        for task in map(msgspec.msgpack.encode, batches):  # quicker than a pickle
+            waiting.append(pool.submit(_run, _count, task))
             # A long queue keeps them busy while the caller writes a segment, but must not fill the memory.
-            while len(waiting) > workers * (32 if len(batch) < 2_000_000 else 4):
+            while len(waiting) > workers * (32 if len(task) < 2_000_000 else 4):
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
 
@@ -117,7 +117,8 @@ def _start(parent: int) -> None:
     atexit.register(os._exit, 0)  # the parent would wait while the caches are freed
     bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.disable()
-    sys.modules.update(dict.fromkeys(("scipy", "sklearn")))  # nltk would load them, in a second, for nothing
+    # Where these are installed, nltk would spend a second on loading them.
+    sys.modules.update(scipy=None, sklearn=None)  # type: ignore[call-overload]
 
 
 def _run(work: Callable[[T], R], task: T) -> R:

@@ -50,13 +50,13 @@ def _twice(read: Callable[[str], Iterable[str]]) -> Callable[[str], Iterable[str
 
 # The analyzer cuts the pieces of these parts into tokens before a field sees them.
 TOKENIZED = frozenset({"title", "body", "opening", "prose", "summary"})
-_CHANGED_WORDS = {"source_words": words, "other_words": words}
+_CHANGED_WORDS = dict.fromkeys(("source_words", "other_words"), words)
 
 # Only a query has the parts "opening" and "prose": see `ranking.query`.
 FIELDS = (
     Field("title", {"title": token_terms}, damped=False),
     Field("description", {"body": token_terms}, damped=False),
-    Field("words", {"title": _twice(words), "body": words, "paths": _path_words} | _CHANGED_WORDS),
+    Field("words", {"title": _twice(words), "body": words, "paths": _path_words, **_CHANGED_WORDS}),
     Field("spelling", {"title": _twice(_grams), "opening": _grams}),
     Field("references", {"references": None}),
     Field("files", {"paths": None, "source_paths": None}),

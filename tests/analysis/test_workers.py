@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from indexer.analysis.bags import count_terms, join
-from indexer.analysis.batches import count_batches
+from indexer.analysis.batches import batches, count_batches
+from indexer.model import Record
 from indexer.triage import findings
 from tests.support.made_pulls import REPO, TOPICS, made
 from tests.support.reference import random_pulls, write_lines
@@ -119,3 +120,12 @@ def test_a_long_scan_is_shared_among_workers_except_in_a_thread(embedded, monkey
     assert shared == alone
     assert shared.queue
     assert ([*map(bool, some)], none) == ([True] * 12, [0] * 12)
+
+
+def test_long_diffs_make_short_batches_and_start_workers_sooner():
+    diff = "--- a/a.rb\n+++ b/a.rb\n@@ -1 +1 @@\n" + "+total += price\n" * 10_000
+    records = [Record(number=number, title="Cart", diff=diff) for number in range(1, 61)]
+    runs = list(batches(records))
+    assert [record for run in runs for record in run] == records
+    assert max(map(len, runs)) < 10
+    assert [bool(active_children()) for _ in count_batches(runs)] == [True] * len(runs)
