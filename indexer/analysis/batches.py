@@ -78,7 +78,7 @@ def can_have_workers() -> bool:
 def with_help(own_work: Callable[[T], R], work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """Yield the results in any order. Workers start at the first task, and this process at the last."""
     left, waiting = list(tasks), deque["Future[R]"]()
-    with _pool(min((os.cpu_count() or 2) - 1, _MAX_WORKERS), waiting) as pool:
+    with _pool(min(os.cpu_count() or 2, _MAX_WORKERS) - 1, waiting) as pool:
         waiting += (pool.submit(_run, work, task) for task in left)
         while waiting:
             if not waiting[0].done() and waiting[-1].cancel():
