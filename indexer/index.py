@@ -42,7 +42,7 @@ from indexer.model import (
 )
 from indexer.ranking.evaluation import evaluate, known_duplicates
 from indexer.refs import parse_repo
-from indexer.search import Question, check, freshness_of, look_up, no_issues, of_kind, read_draft, valid
+from indexer.search import Question, check, freshness_of, look_up, no_issues, of_kind, read_draft, storable
 from indexer.stores import open_store
 from indexer.stores.protocol import History, Store
 from indexer.stores.spool import Spool
@@ -106,7 +106,7 @@ class Index(Api):
         if home != address and not self.catalog.find(address):
             address = home
         found, arrived = self.catalog.reserve(address), moving.Import(by_token=by_token)
-        changes = self._write(found, (arrived.detach(_storable(item, found)) for item in chain(first, rest)))
+        changes = self._write(found, (arrived.detach(storable(item, found)) for item in chain(first, rest)))
         if found.api_url and (changes.added or changes.updated):
             arrived.doubt(self.store, found)
         if first and not (found.forge or found.api_url) and (forge := forge_of_page(first[0].url)):
@@ -123,7 +123,7 @@ class Index(Api):
         """
         if repo.indexed and not (self.catalog.by_key(repo.key) or repo).indexed:
             raise NotIndexedError(f"{repo.name} was removed while it was being read.")
-        return self._write(repo, (_storable(record, repo) for record in records))
+        return self._write(repo, (storable(record, repo) for record in records))
 
     def get(self, repo: str, number: int, *, kind: Kind | None = None) -> PullRequest | Issue:
         """Return a stored item, with its diff if it has one.
@@ -383,7 +383,11 @@ class Index(Api):
         return list(map(self._status, [self.catalog.resolve(repo)] if repo else self.catalog.repositories()))
 
     def select(self, name: str) -> list[Status]:
-        """Return the status of the repository that a name means, or else of each one of that owner."""
+        """Return the status of the repository that a name means, or else of each one of that owner.
+
+        Args:
+            name: A repository, or OWNER, HOST/OWNER or an owner's URL.
+        """
         return list(map(self._status, self.catalog.select(name)))
 
     def remove(self, repo: str, numbers: Sequence[int] | None = None, *, kind: Kind | None = None) -> int:
@@ -593,13 +597,6 @@ class Index(Api):
 def _kinds(kind: Kind | None) -> list[Kind]:
     check("kind", kind or "pull", Kind)
     return [kind] if kind else list(NOUNS)
-
-
-def _storable(pull: Item, repo: Repository) -> Record:
-    record = valid(pull, repo)
-    if not record.number:
-        raise InputError(f"The {NOUNS[record.kind]} titled {pull.title[:80]!r} has no number.")
-    return record
 
 
 def _login() -> str | None:

@@ -163,6 +163,13 @@ def valid(pull: Item, repo: Repository) -> Record:
         raise InputError(f"{which} is not valid: {error}") from error
 
 
+def storable(pull: Item, repo: Repository) -> Record:
+    record = valid(pull, repo)
+    if not record.number:
+        raise InputError(f"The {NOUNS[record.kind]} titled {pull.title[:80]!r} has no number.")
+    return record
+
+
 def of_kind(pulls: History, kind: Kind) -> History | None:
     check("kind", kind, Kind)
     return pulls if kind == "pull" else pulls.counterpart

@@ -179,7 +179,8 @@ def test_a_token_brings_only_the_settings_that_it_could_make(embedded, other, se
 def test_every_family_of_metadata_is_carried_or_known_not_to_be():
     source = "".join(path.read_text() for path in (ROOT / "indexer").rglob("*.py"))
     families = set(re.findall(r'family: ClassVar\[str\] = "(\w+)"', source))
-    secret, of_one_store = {"token", "session", "link"}, {"repository", "lookup", "undo", "turn"}
+    secret = {"token", "session", "link"}
+    of_one_store = {"repository", "lookup", "undo", "turn", "owner", "stamp", "cached"}
     assert families - secret - of_one_store == set(moving._FAMILIES)
 
 

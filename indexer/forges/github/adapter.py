@@ -6,11 +6,11 @@ from itertools import islice
 from urllib.parse import quote
 
 from indexer.forges.forge import Batch, Listed, Standing
-from indexer.forges.github import owners
 from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.github.listing import GraphqlLister, RestLister
 from indexer.forges.github.queries import VIEWER, Graphql
 from indexer.forges.github.replies import is_account
+from indexer.forges.github.repositories import list_repositories
 from indexer.forges.http import Transport, passing_over
 from indexer.forges.rest import HubForge, Json, with_files
 from indexer.model import Kind, Record, Repository
@@ -36,7 +36,7 @@ class GitHub(HubForge):
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         with self._transport.parsing():
-            yield from owners.repositories(self._transport, self._host, owner)
+            yield from list_repositories(self._transport, self._host, owner)
 
     def lister(self, repo: Repository, kind: Kind) -> RestLister:
         return self._lister(self._transport, self._host, repo, kind)

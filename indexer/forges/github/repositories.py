@@ -24,7 +24,7 @@ query Repositories($owner: String!, $after: String) {{
 _SETTLED = timedelta(minutes=5)  # until then, another change may bear the same date or be listed late
 
 
-def repositories(transport: Transport, host: Host, owner: str) -> Iterator[Listed]:
+def list_repositories(transport: Transport, host: Host, owner: str) -> Iterator[Listed]:
     if not transport.token:
         for one in transport.items(f"/users/{owner}/repos?sort=created&direction=asc&per_page=100"):
             yield Listed(host.address(one["full_name"]).path, str(one["id"]), one["fork"], one["archived"])
