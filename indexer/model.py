@@ -1,6 +1,5 @@
 """Defines the frozen values that pass between all parts of prdup."""
 
-import re
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -30,12 +29,6 @@ UNDATED = datetime.min.replace(tzinfo=UTC)
 
 _DELETED_ACCOUNTS = {"", "ghost", "app/", "[bot]"}  # as REST, gh and format 1 spell them
 _CUT_LENGTHS = (100, 300)  # where gh, and a delivery, stop listing files
-_WEB_ADDRESS = re.compile(r"https?://[\w./:%~?=&#+-]+", re.ASCII)
-_PAGES: dict[tuple[str | None, Kind], str] = {
-    ("gitlab", "pull"): "-/merge_requests",
-    ("gitlab", "issue"): "-/issues",
-    ("gitea", "pull"): "pulls",
-}
 
 Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -100,12 +93,6 @@ class Repository(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def collection(self, kind: Kind) -> str:
         """Return what a store calls the repository's items of one kind, which are weighted together."""
         return self.key if kind == "pull" else f"{self.key}#{kind}"
-
-    def link(self, number: int, kind: Kind = "pull") -> str:
-        """Return the address of an item's page."""
-        scheme = "http" if (self.api_url or "").startswith("http:") else "https"
-        page = _PAGES.get((self.forge, kind), "pull" if kind == "pull" else "issues")
-        return f"{scheme}://{self.host}/{self.path}/{page}/{number}"
 
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -360,14 +347,6 @@ class Heading(Struct, frozen=True):
     state: State | None
     author: str | None
     kind: Kind
-
-
-def heading(repo: Repository, pull: PullRequest) -> tuple[str, int, str, str, State | None, str | None, Kind]:
-    """Return the fields of a Heading, which are also the first of a Match."""
-    # The address becomes a link in pages and terminals, so only a plain web address will do.
-    url = pull.url if pull.url and _WEB_ADDRESS.fullmatch(pull.url) else None
-    url = url or repo.link(pull.number, pull.kind)
-    return repo.name, pull.number, pull.title, url, pull.state, pull.author, pull.kind
 
 
 class Match(Heading, frozen=True):

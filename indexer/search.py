@@ -9,7 +9,7 @@ from msgspec import structs
 
 from indexer.analysis.diffs import diff_fault, has_hunks
 from indexer.errors import InputError, NotIndexedError
-from indexer.forges.conventions import conventions
+from indexer.forges.conventions import conventions, heading
 from indexer.interface import NOUNS, counted
 from indexer.metadata import SyncState
 from indexer.model import (
@@ -25,7 +25,6 @@ from indexer.model import (
     PullRequest,
     Record,
     Repository,
-    heading,
 )
 from indexer.ranking.fixes import ALIKE, find_issues, find_pulls
 from indexer.ranking.full import find_full

@@ -1,5 +1,6 @@
 """What the package shows, what it loads at start-up, and what its front ends may touch."""
 
+import ast
 import inspect
 import re
 import subprocess
@@ -66,3 +67,16 @@ def test_only_sibling_back_ends_share_a_module_name():
         "replies",
         "deliveries",
     }
+
+
+def test_no_code_outside_forges_names_a_forge():
+    """Prose may, such as a docstring or a line of help. So may a stored key and a released name."""
+    naming = set()
+    for file in set(PACKAGE.rglob("*.py")) - set((PACKAGE / "forges").rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            words = (getattr(node, name, None) for name in ("value", "id", "attr", "name", "module"))
+            code = (word for word in words if isinstance(word, str) and " " not in word)
+            naming |= {
+                word for word in code if re.search("github|gitlab|gitea|refs/pull|merge.req", word, re.I)
+            }
+    assert naming == {"github", "on_github", "gitlab-generated"}

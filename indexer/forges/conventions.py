@@ -1,9 +1,10 @@
 """Lists how each forge names its pages, refs and numbers. Code outside this package asks here."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from indexer.model import Heading, Item, Kind, Repository
+from indexer.model import Heading, Item, Kind, PullRequest, Repository, State
 
 
 class Conventions(NamedTuple):
@@ -31,7 +32,10 @@ CONVENTIONS = {
     "gitea": Conventions("Gitea", None, "/api/v1", "pulls", fast_forwards=True),
 }
 KNOWN_HOSTS = {"github.com": "github", "gitlab.com": "gitlab", "codeberg.org": "gitea", "gitea.com": "gitea"}
+PULL_REFS = tuple(dict.fromkeys(names.pull_refs for names in CONVENTIONS.values()))
+MERGE_SUBJECT = re.compile(rb"Merge pull request #(\d{1,10})\b")  # of the commit that GitHub's button makes
 
+_WEB_ADDRESS = re.compile(r"https?://[\w./:%~?=&#+-]+", re.ASCII)
 _MERGE_REQUEST = re.compile(r"/merge_requests/\d+$")
 
 
@@ -43,6 +47,16 @@ def conventions(repo: Repository) -> Conventions:
 def forge_of_page(url: str | None) -> str | None:
     """Return the kind of forge, if the address of an item's page shows it."""
     return "gitlab" if url and ("/-/" in url or _MERGE_REQUEST.search(url)) else None
+
+
+def forge_of_refs(names: Iterable[str]) -> str | None:
+    """Return the kind of forge, if the names of a clone's refs show it."""
+    return "gitlab" if any(name.startswith(CONVENTIONS["gitlab"].pull_refs) for name in names) else None
+
+
+def pull_refs_at(url: str) -> str:
+    """Return where a remote probably keeps its pull requests, by its address."""
+    return CONVENTIONS["gitlab" if "gitlab" in url.lower() else "github"].pull_refs
 
 
 def sign(repo: Repository, kind: Kind) -> str:
@@ -64,3 +78,11 @@ def link(repo: Repository, number: int, kind: Kind = "pull") -> str:
     scheme, names = "http" if (repo.api_url or "").startswith("http:") else "https", conventions(repo)
     page = names.pull_page if kind == "pull" else names.issue_page
     return f"{scheme}://{repo.host}/{repo.path}/{page}/{number}"
+
+
+def heading(repo: Repository, pull: PullRequest) -> tuple[str, int, str, str, State | None, str | None, Kind]:
+    """Return the fields of a Heading, which are also the first of a Match."""
+    # The address becomes a link in pages and terminals, so only a plain web address will do.
+    url = pull.url if pull.url and _WEB_ADDRESS.fullmatch(pull.url) else None
+    url = url or link(repo, pull.number, pull.kind)
+    return repo.name, pull.number, pull.title, url, pull.state, pull.author, pull.kind

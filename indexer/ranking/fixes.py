@@ -13,8 +13,8 @@ from indexer.analysis.bags import Floats, count_parts, field_of, term_key, term_
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.parts import all_parts, periods
 from indexer.analysis.tfidf import Vector, query_vector
-from indexer.forges.conventions import conventions
-from indexer.model import MAX_NUMBER, Match, PullRequest, Record, Relation, heading
+from indexer.forges.conventions import conventions, heading
+from indexer.model import MAX_NUMBER, Match, PullRequest, Record, Relation
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
 from indexer.ranking.evidence import DAY, Evidence

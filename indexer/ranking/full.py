@@ -7,7 +7,8 @@ import numpy as np
 
 from indexer.analysis.bags import Floats, Ints
 from indexer.analysis.fields import CONTENT_FIELDS, FIELD, REPORT_FIELDS, TEXT_FIELDS
-from indexer.model import Match, PullRequest, Record, heading
+from indexer.forges.conventions import heading
+from indexer.model import Match, PullRequest, Record
 from indexer.ranking.changes import Change, query_change
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.issues import IssueModel, issue_model

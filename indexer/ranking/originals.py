@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from indexer.model import Match, PullRequest, Record, heading
+from indexer.forges.conventions import heading
+from indexer.model import Match, PullRequest, Record
 from indexer.stores.protocol import History
 
 

@@ -6,7 +6,8 @@ from indexer.analysis.bags import count_parts, term_range
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.parts import text_parts
 from indexer.analysis.tfidf import query_vector
-from indexer.model import Match, Method, PullRequest, heading
+from indexer.forges.conventions import heading
+from indexer.model import Match, Method, PullRequest
 from indexer.stores.protocol import History
 
 Scored = dict[int, tuple[float, list[float]]]  # by number, best first: the score and its cosines

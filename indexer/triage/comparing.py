@@ -10,8 +10,9 @@ from indexer.analysis.diffs import hunks, same_patch, split_files
 from indexer.analysis.paths import is_test
 from indexer.errors import PrdupError, SourceError
 from indexer.forges import connect
+from indexer.forges.conventions import heading
 from indexer.forges.forge import MAX_STANDINGS, Standing
-from indexer.model import Mark, PullRequest, heading
+from indexer.model import Mark, PullRequest
 from indexer.ranking.changes import Change, read_changes
 from indexer.ranking.reasons import differences
 from indexer.stores.protocol import History

@@ -23,6 +23,7 @@ from indexer.analysis.batches import can_have_workers, with_help
 from indexer.analysis.fields import FIELD
 from indexer.analysis.tfidf import Vector
 from indexer.errors import PrdupError
+from indexer.forges.conventions import link
 from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
 from indexer.ranking.changes import stored_changes
 from indexer.ranking.full import Ranking, gather, matches, rank
@@ -303,7 +304,7 @@ def _summary(record: Record) -> Record:
 
 
 def _edition(history: History) -> str:
-    return f"{_code()} {history.repo.link(0, history.kind)}"
+    return f"{_code()} {link(history.repo, 0, history.kind)}"
 
 
 @cache

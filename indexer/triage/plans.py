@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from indexer.errors import InputError
-from indexer.forges.conventions import sign
+from indexer.forges.conventions import heading, sign
 from indexer.metadata import Closing, mark_name
-from indexer.model import Heading, Mark, Record, Scan, Settings, heading
+from indexer.model import Heading, Mark, Record, Scan, Settings
 from indexer.stores.protocol import History
 from indexer.triage.groups import Partition
 from indexer.triage.values import Resolution, Target

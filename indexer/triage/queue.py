@@ -7,7 +7,7 @@ from typing import Unpack, get_args
 from msgspec.structs import replace
 
 from indexer.errors import InputError
-from indexer.forges.conventions import sign_of
+from indexer.forges.conventions import heading, sign_of
 from indexer.model import (
     MAX_NUMBER,
     Group,
@@ -19,7 +19,6 @@ from indexer.model import (
     Scan,
     Settings,
     Verdict,
-    heading,
 )
 from indexer.ranking.verdicts import POSSIBLE
 from indexer.stores.codec import decisions

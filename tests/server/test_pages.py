@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from indexer import PullRequest
 from indexer.access import Tokens
+from indexer.forges.conventions import link
 from tests.support.service_harness import REPO, stock
 
 OFFLINE = [
@@ -132,7 +133,7 @@ def test_pasted_references_are_read_and_dead_ends_help(index, store_location, se
     index.add("acme/docs", [PullRequest(number=812, title="Mend a link")])
     service = serve(store_location)
     enter(page, service, Tokens(index).create("both", ["acme/*"]), f"/repos/{REPO}/search")
-    url = index.catalog.resolve(REPO).link(812)
+    url = link(index.catalog.resolve(REPO), 812)
     for words in (f"{url}/files", f"{url}#issuecomment-1", f"{url}/", f"{REPO}#812"):
         look_for(page, words)
         expect(page.locator("h1")).to_contain_text("#812: Cart::Total")

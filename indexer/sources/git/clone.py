@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from indexer.errors import InputError
+from indexer.forges.conventions import pull_refs_at
 from indexer.model import Address, Origin, PullRequest, Record
 from indexer.refs import parse_remote
 from indexer.sources.git.command import ask, require_repository
@@ -28,7 +29,7 @@ class Clone:
         require_repository(directory)
         self._directory = directory
         self._refs = read_tips(directory)
-        self.heads = self._refs.pulls
+        self.heads, self.forge = self._refs.pulls, self._refs.forge
 
     def require_pulls(self) -> None:
         """Say what to run if the clone lacks the refs, or the history that tells their commits apart."""
@@ -37,7 +38,7 @@ class Clone:
         if ask(self._directory, "rev-parse", "--is-shallow-repository") == "true":
             raise InputError(f"The clone is shallow. Get its history with:\n  {start} --unshallow {remote}")
         if not self.heads:
-            refs = "refs/merge-requests/*/head" if "gitlab" in url.lower() else "refs/pull/*/head"
+            refs = f"{pull_refs_at(url)}/*/head"
             raise InputError(
                 f"The clone has no pull requests. Get them with:\n  {start} {remote} '+{refs}:{refs}'"
             )
@@ -46,11 +47,6 @@ class Clone:
     def address(self) -> Address | None:
         """Return the repository that its upstream, or else its origin, names."""
         return _remote_address(self._directory)
-
-    @property
-    def forge(self) -> str | None:
-        """Return the kind of forge, if the names of the refs show it."""
-        return "gitlab" if ask(self._directory, "for-each-ref", "--count=1", "refs/merge-requests") else None
 
     @cached_property
     def graph(self) -> Graph:

@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
+from indexer.forges.conventions import CONVENTIONS, MERGE_SUBJECT, PULL_REFS, forge_of_refs
 from indexer.model import MAX_NUMBER
 from indexer.sources.git.command import ask, git, text
 
 REMOTES = ("upstream", "origin")  # a fork's origin is the fork
 
-_PULL = re.compile(r"refs/(?:pull|merge-requests)/([1-9]\d{0,9})/head", re.ASCII)
-_GITHUB_MERGE = re.compile(rb"Merge pull request #(\d{1,10})\b")
+_PULL = re.compile(rf"(?:{'|'.join(PULL_REFS)})/([1-9]\d{{0,9}})/head", re.ASCII)
 # From tools that may rebase first: "bug #12 Fix …", "Merge owner/name#12: …", "Auto merge of #12 - …".
 _TOOL_MERGE = re.compile(rb"(?:Auto merge of|\w+) (?:[\w.-]+/[\w.-]+)?#(\d{1,10})\b")
 _SQUASH = re.compile(rb"\(#(\d{1,10})\)$")
@@ -25,7 +25,7 @@ class Tips(NamedTuple):
     branches: dict[str, str]  # local and remote, by full name
     tags: set[str]
     default: str | None  # the commit at the tip of the default branch
-    apart: bool = False  # whether the #12 of a commit's subject can only be an issue
+    forge: str | None = None  # its kind, if the names of the refs show it
 
 
 class Work(NamedTuple):
@@ -181,7 +181,8 @@ class Graph:
             for line in listing:
                 if line.startswith(b"\0"):
                     _, sha, above, time, subject = line.split(b"\0", 4)
-                    names_one = b"#" in subject and not refs.apart
+                    # Where the kinds are numbered apart, the #12 of a subject can only be an issue.
+                    names_one = b"#" in subject and not (refs.forge and CONVENTIONS[refs.forge].numbers_apart)
                     if names_one and (named := _named(subject, above.decode().split(), refs.pulls)):
                         self._names[len(parents)] = named
                     self._shas.append(sha.decode())
@@ -195,7 +196,7 @@ class Graph:
 def read_tips(directory: Path, *, pulls: bool = True) -> Tips:
     """Sort the refs of a clone into branches, and with `pulls` into pull requests and tags too."""
     wanted = ["refs/heads", "refs/remotes"]
-    wanted += ["refs/tags", "refs/pull/*/head", "refs/merge-requests/*/head"] if pulls else []
+    wanted += ["refs/tags", *(f"{refs}/*/head" for refs in PULL_REFS)] if pulls else []
     listed = git(directory, "for-each-ref", "--format=%(objectname) %(refname)", *wanted).split()
     # Peels tags, and tells of refs that lead to no commit.
     commits = (f"{text(sha)}^{{commit}}" for sha in listed[::2])
@@ -210,8 +211,8 @@ def read_tips(directory: Path, *, pulls: bool = True) -> Tips:
             tips.branches[name] = commit
         elif (pull := _PULL.fullmatch(name)) and int(pull[1]) <= MAX_NUMBER:
             tips.pulls[int(pull[1])] = commit
-    apart = any(name.startswith(b"refs/merge-requests/") for name in listed)
-    return tips._replace(default=_default(directory, tips.branches), apart=apart)
+    forge = forge_of_refs(map(text, listed[1::2]))
+    return tips._replace(default=_default(directory, tips.branches), forge=forge)
 
 
 def _default(directory: Path, branches: dict[str, str]) -> str | None:
@@ -233,7 +234,7 @@ def main_remote(directory: Path) -> tuple[str, str] | None:
 
 def _named(subject: bytes, parents: list[str], heads: dict[int, str]) -> int | None:
     """Return the pull request that a commit says it merges."""
-    if found := _GITHUB_MERGE.match(subject):  # a fork's merges bear the fork's numbers
+    if found := MERGE_SUBJECT.match(subject):  # a fork's merges bear the fork's numbers
         return int(found[1]) if heads.get(int(found[1])) in parents[1:] else None
     found = (len(parents) > 1 and _TOOL_MERGE.match(subject)) or _SQUASH.search(subject)
     return int(found[1]) if found and int(found[1]) in heads else None
