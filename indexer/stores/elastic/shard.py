@@ -196,7 +196,7 @@ class Shard(Alias):
 
     def versions(self) -> dict[int, int]:
         """Map each record's number to a name for its last write, which no other index gives it."""
-        found = self.pull_pages(_source=False, seq_no_primary_term=True, size=10 * PAGE)
+        found = self.pull_pages(stored_fields="_none_", seq_no_primary_term=True, size=10 * PAGE)
         index = xxh32_intdigest(self.name.encode()) << 31
         return {hit["sort"][0]: index ^ hit["_seq_no"] for page in found for hit in page}
 
