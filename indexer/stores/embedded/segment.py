@@ -45,20 +45,17 @@ class Segment(Bags, frozen=True):
         """Add to each row's sum its cosines in these keys' fields, which are all damped."""
         for field, rows, counts, values in self._postings(keys, weights.astype(sums.dtype)):
             values *= damped_tf(counts)
-            values *= inverse_norms[field].take(rows)
+            values *= inverse_norms[field].take(rows := rows.astype(np.intp))  # cast once for both uses
             np.add.at(sums, rows, values)
 
     def _postings(self, keys: Ints, weights: Floats) -> Iterator[tuple[int, Ints, Ints, Floats]]:
-        """Yield the field, rows, counts and weights of some keys' postings, a part at a time.
-
-        Larger arrays would leave the processor's cache, and their memory would be faulted in for each query.
-        """
+        """Yield the field, rows, counts and weights of some keys' postings, in parts that fit the cache."""
         starts, ends = self.spans(keys)
         lengths, fields = ends - starts, field_of(keys)
         for first, last in pairwise(run_bounds(fields + lengths.cumsum() // (_STEP // 2)).tolist()):
             some = slice(first, last)
             rows, counts = gather(starts[some], ends[some], self.holders, self.held)
-            yield fields[first], rows.astype(np.intp), counts, weights[some].repeat(lengths[some])
+            yield fields[first], rows, counts, weights[some].repeat(lengths[some])
 
 
 def _search(ascending: Ints, keys: Ints) -> Ints:
