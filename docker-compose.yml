@@ -32,7 +32,7 @@ services:
     depends_on:
       elasticsearch:
         condition: service_healthy
-    env_file: # for the tokens of single owners
+    env_file: # passes every variable in it, such as a GitHub App's, and GitLab's and Gitea's
       - path: .env
         required: false
     environment:

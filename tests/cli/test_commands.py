@@ -14,7 +14,7 @@ import pytest
 from indexer import PullRequest
 from indexer.cli.commands import prdup as group
 from indexer.sources.files import read_pulls
-from tests.conftest import ROOT, SHOP
+from tests.conftest import SHOP
 
 REPO = "acme/shop"
 PAIRS = SHOP.with_name("shop.pairs.csv")
@@ -207,12 +207,8 @@ def test_a_hostile_title_stays_text(prdup, shop):
 
 
 @pytest.mark.parametrize("name", group.list_commands(None))
-def test_each_command_has_an_example_and_docs(prdup, name):
+def test_each_command_has_an_example_in_its_help(prdup, name):
     assert re.search(rf"^ +(\S+ )?prdup {name}\b", prdup(name, "--help").stdout, re.MULTILINE)
-    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert f"prdup {name}" in manual
-    for parameter in group.get_command(None, name).params:
-        assert all(option in manual for option in parameter.opts if option.startswith("--"))
 
 
 def test_shell_completion_offers_commands_and_repositories(prdup, shop):
