@@ -38,6 +38,8 @@ _CITED = re.compile(
     r"[#!/-](?:(?<=[#!])|(?<=/)(pulls?|merge_requests|issues|work_items)/|(?<=\b[gG][hH]-))([1-9]\d{0,8})\b"
 )
 _TICKET = re.compile(r"([A-Z](?<!\w.)[A-Z\d]{1,9})-(\d{1,9})\b")
+# This starts a citation whose number can never be that of an issue.
+NUMBERED_APART = re.compile(r"[\w./:-]*(?:!|/merge_requests/)")
 _NAME_BACKWARDS = re.compile(r"(?:\d+:|[\w./-])*(?:(?<=//):s?ptth)?", re.ASCII)
 _LONGEST_NAME = 300
 

@@ -72,7 +72,8 @@ def test_only_sibling_back_ends_share_a_module_name():
 def test_no_code_outside_forges_names_a_forge():
     """Prose may, such as a docstring or a line of help. So may a stored key and a released name."""
     naming = set()
-    for file in set(PACKAGE.rglob("*.py")) - set((PACKAGE / "forges").rglob("*.py")):
+    inside = {*(PACKAGE / "forges").rglob("*.py"), PACKAGE / "refs.py"}  # the one parser of every citation
+    for file in set(PACKAGE.rglob("*.py")) - inside:
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             words = (getattr(node, name, None) for name in ("value", "id", "attr", "name", "module"))
             code = (word for word in words if isinstance(word, str) and " " not in word)

@@ -9,13 +9,12 @@ from indexer.analysis.diffs import MAX_FILES, FileChange, file_changes, split_fi
 from indexer.analysis.paths import is_generated, is_source
 from indexer.analysis.reports import report_parts
 from indexer.model import PullRequest, Record
-from indexer.refs import citations, parse_ref, tickets
+from indexer.refs import NUMBERED_APART, citations, parse_ref, tickets
 
 Parts = dict[str, Sequence[str]]
 Written = tuple[Sequence[str], list[FileChange]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
-_NUMBERED_APART = re.compile(r"[\w./:-]*(?:!|/merge_requests/)")  # so never the issue of that number
 _DIGITS = str.maketrans("", "", "0123456789")
 _ONLY_IDENTIFIERS = "".join(char if IDENTIFIER.match(char) else " " for char in map(chr, range(128)))
 _MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
@@ -77,7 +76,7 @@ def references(pull: PullRequest) -> list[str]:
     """List what it cites: "781" in its own repository, "tracker#7" in another, "!5", and tickets."""
     found, text = [], f"{pull.title} {pull.body or ''}"
     for start, (repo, kind, number) in citations(text):
-        sign = "!" if kind == "pull" and _NUMBERED_APART.match(text, start) else ""
+        sign = "!" if kind == "pull" and NUMBERED_APART.match(text, start) else ""
         is_foreign = repo and (own := _own_names(pull)) and repo.last_name not in own
         found.append(f"{repo.last_name}{sign or '#'}{number}" if repo and is_foreign else f"{sign}{number}")
     found += [f"{project}-{digits}" for _, project, digits in tickets(pull.title) if digits[1:]]  # no UTF-8
