@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # installed code keeps its bytecode
 PRDUP = [str(Path(sys.executable).with_name("prdup"))]
 
 
