@@ -215,3 +215,12 @@ def test_a_command_in_the_prose_exists_and_has_those_options(page):
         for name, rest in re.findall(r"(?:^|\| |-- )(prdup (?:token (?=[a-z]))?[a-z]+)([^|]*)", span.content):
             assert name in known, span.content
             assert set(re.findall(r" (--[\w-]+)", rest)) <= known[name] | {"--help"}, span.content
+
+
+@each(MANUAL)
+def test_a_source_file_in_the_prose_exists(page):
+    """A path may leave out its start, as `likeness.py` does."""
+    folders = ("indexer", "tests", "benchmarks")
+    files = [f"/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*.py")]
+    named = [span.content for span in spans(page, "code_inline") if re.fullmatch(r"[\w/]+\.py", span.content)]
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []

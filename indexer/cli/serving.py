@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     default=600,
     show_default=True,
     type=click.IntRange(0, 10**7),
-    help="How often to catch up with GitHub. 0 never does.",
+    help="How often to sync with the forges. 0 never does.",
 )
 @click.option(
     "--public",
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 def serve(
     index: "Index", host: str, port: int, sync_every: int, public: tuple[str, ...], no_diffs: bool
 ) -> None:
-    """Serve the API, the pages, MCP and GitHub's webhook.
+    """Serve the API, the pages, MCP and the webhooks.
 
     \b
       prdup serve
@@ -214,7 +214,7 @@ def comment(
             return
         comments.switch(index, owner, kind, on=enable, since=since)
         verb, own = ("comments", "--disable") if enable else ("does not comment", "--enable")
-        say(f"{repo}: the service {verb} on {items} of its repositories, but for those with their own {own}.")
+        say(f"{repo}: the service {verb} on {items} of its repositories, except those with their own {own}.")
         return
     if "/" not in repo:
         raise click.ClickException(f"{repo} is not followed. Run `prdup index {repo}`.")

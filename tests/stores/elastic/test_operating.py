@@ -64,7 +64,7 @@ def test_a_disk_above_the_watermarks_is_named_and_those_of_the_compose_file_cure
 def test_the_compose_file_runs_a_version_that_the_workflow_tests_and_the_manual_names():
     [version] = re.findall(r"elasticsearch/elasticsearch:([\d.]+)", COMPOSE)
     assert tuple(map(int, version.split("."))) >= (9, 5)
-    for file in (".github/workflows/ci.yml", "docs/elasticsearch.md"):
+    for file in (".github/workflows/ci.yml", "docs/tested.md"):
         assert version in (ROOT / file).read_text()
 
 
