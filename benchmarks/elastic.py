@@ -27,7 +27,7 @@ WARM_UP = 5000
 
 
 def shared_pulls() -> list[PullRequest]:
-    files = sorted(folder("PRDUP_CORPORA").glob("*.jsonl.gz"))
+    files = sorted(file for file in folder("PRDUP_CORPORA").glob("*.jsonl.gz") if ".issues." not in file.name)
     pulls = (pull for file in files for pull in read_pulls(file))
     return [structs.replace(pull, number=number) for number, pull in enumerate(pulls, 1)]
 
