@@ -14,9 +14,10 @@ from msgspec.structs import asdict, replace
 
 from indexer import Index, PullRequest
 from indexer.metadata import SyncState
-from indexer.model import Record, combine
+from indexer.model import Record
 from indexer.refs import parse_repo
 from indexer.sources.files import read_pairs, read_pulls
+from indexer.stores.combining import combine
 from indexer.stores.protocol import History
 
 WORK = Path(__file__).parents[1] / ".tools" / "bench"

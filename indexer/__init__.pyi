@@ -9,7 +9,6 @@ from .errors import PrdupError as PrdupError
 from .errors import SourceError as SourceError
 from .errors import StoreError as StoreError
 from .index import Index as Index
-from .interface import Api as Api
 from .interface import Search as Search
 from .interface import Watcher as Watcher
 from .model import Answer as Answer

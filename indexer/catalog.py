@@ -29,14 +29,14 @@ class Catalog:
 
     def __init__(self, store: Store) -> None:
         self.visible: Callable[[Repository], bool] = lambda _: True
-        self._store, self._metadata = store, store.metadata(CATALOG)
+        self.store, self._metadata = store, store.metadata(CATALOG)
         # Each recent path has a list: a revision of the catalog, and the path's holders as of then or later.
         self._queried: Callable[[str], list[Any]] = lru_cache(1024)(lambda _: [None, []])
         self._only: Lookup | None = None
 
     def only(self, repos: list[Repository]) -> "Catalog":
         """Return a catalog of these, while they keep their sources. It spends no time on any other."""
-        view, sources = Catalog(self._store), {(repo.key, repo.forge_id, repo.api_url) for repo in repos}
+        view, sources = Catalog(self.store), {(repo.key, repo.forge_id, repo.api_url) for repo in repos}
         view.visible = lambda repo: (repo.key, repo.forge_id, repo.api_url) in sources
         view._only = Lookup(tuple({repo.key for repo in repos}))
         return view
@@ -79,7 +79,7 @@ class Catalog:
     def others(self, home: Repository, names: Iterable[str]) -> list[History]:
         """Open the repositories that some names select, without the query's own."""
         found = {repo.key: repo for name in sorted(set(names)) for repo in self.select(name)}
-        return [History(self._store, repo) for key, repo in found.items() if key != home.key]
+        return [History(self.store, repo) for key, repo in found.items() if key != home.key]
 
     def owners(self) -> list[Owner]:
         return list(self._metadata.list(Owner).values())
@@ -115,8 +115,8 @@ class Catalog:
         if repo.forge_id:
             self._metadata.put(Removed(), f"{repo.host}#{repo.forge_id}")
         delete_clone(repo)
-        self._store.drop(repo.collection("issue"))
-        self._store.drop(repo.pulls)
+        self.store.drop(repo.collection("issue"))
+        self.store.drop(repo.pulls)
         self.update(repo, indexed=False, api_url=None)
 
     def was_removed(self, repo: Repository) -> bool:
@@ -130,14 +130,14 @@ class Catalog:
         checked, holders = self._queried(address.path)
         with suppress(InputError, NotIndexedError):
             if repo := self._choose(address, holders):
-                history = History(self._store, repo)
+                history = History(self.store, repo)
                 if (revision := history.snapshot.catalog_revision) == checked:
                     return history
         holders = self._holders(address.path)
         with suppress(NotIndexedError):  # it was removed a moment ago
             if repo := self._choose(address, holders):
                 self._queried(address.path)[:] = revision, holders
-                return History(self._store, repo)
+                return History(self.store, repo)
         raise self._absence(address)
 
     def require_reach(self, address: Address) -> Repository:
@@ -228,7 +228,7 @@ class Catalog:
 
     def _contradicts(self, repo: Repository, forge: Forge, batch: Batch) -> bool:
         """Say whether the forge knows none of a sample of records, where a file or format 1 gave no id."""
-        records = self._store.records(repo.pulls, diffs=False)
+        records = self.store.records(repo.pulls, diffs=False)
         ours = {one.number: one for one in records if "title" not in one.inferred}
         if len(ours) < (1 if repo.api_url else _FEWEST_SAMPLED):
             return False
@@ -241,7 +241,7 @@ class Catalog:
     def _checked(self, repo: Repository) -> Repository:
         """Notice the records of a first write that was cut short before it could say that they are there."""
         with suppress(NotIndexedError):
-            if not repo.indexed and self._store.status(repo.pulls):
+            if not repo.indexed and self.store.status(repo.pulls):
                 return replace(repo, indexed=True)
         return repo
 

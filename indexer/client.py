@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from tempfile import TemporaryFile
-from typing import Any, SupportsIndex, TypeVar, Unpack
+from typing import Any, Self, SupportsIndex, TypeVar, Unpack
 
 import msgspec
 import requests
 
 from indexer.errors import ConflictError, InputError, NotIndexedError, PrdupError, StoreError
-from indexer.interface import Api, Search
-from indexer.model import Answer, Changes, Decision, Item, Kind, Scan, Settings, Status
+from indexer.interface import Search
+from indexer.model import Answer, Changes, Decision, Item, Kind, Match, Scan, Settings, Status
 from indexer.refs import url_path
 from indexer.triage.values import Choice, Comparison, Confirmation, Filters, Resolution, Step
 
@@ -38,8 +38,8 @@ class Problem(msgspec.Struct, frozen=True):
     detail: str
 
 
-class RemoteIndex(Api):
-    """Offers the methods of `Index` that work through a server, with one of its tokens.
+class RemoteIndex:
+    """This offers those methods of `Index` that work through a server. `Index` documents each.
 
     Args:
         server: The address of `prdup serve`.
@@ -65,18 +65,27 @@ class RemoteIndex(Api):
         self._session = requests.Session()
         self._session.auth = authorize  # a plain header would give way to ~/.netrc
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def add(self, repo: str, pulls: Iterable[Item]) -> Changes:
         # Written out first, so that a bad record stops the upload before it starts.
         with TemporaryFile() as file:
             file.writelines(_json(pull) + b"\n" for pull in pulls)
             file.seek(0)
-            return self._call("POST", f"/{url_path(repo)}/pulls", Changes, data=file)
+            return self._read(self._send("POST", repo, "/pulls", file), Changes)
+
+    def find(self, repo: str, query: int | Item, **search: Unpack[Search]) -> list[Match]:
+        return self.answer(repo, query, **search).matches
 
     def answer(self, repo: str, query: int | Item, **search: Unpack[Search]) -> Answer:
-        path, params = f"/{url_path(repo)}", {"in": search.pop("also_in", ()), **search}
-        if not isinstance(query, SupportsIndex):
-            return self._call("POST", f"{path}/duplicates", Answer, params=params, data=_json(query))
-        return self._call("GET", f"{path}/pulls/{query:d}/duplicates", Answer, params=params)
+        params = {"in": search.pop("also_in", ()), **search}
+        if isinstance(query, SupportsIndex):
+            return self._call(Answer, "GET", repo, f"/pulls/{query:d}/duplicates", **params)
+        return self._call(Answer, "POST", repo, "/duplicates", query, **params)
 
     def scan(
         self,
@@ -92,19 +101,16 @@ class RemoteIndex(Api):
                 "A fresh scan cannot go through a server. Run it where the store is, with --store."
             )
         since = filters.get("since")
-        params = {"kind": kind, **filters, "since": since and since.astimezone().isoformat()}
-        return self._call("GET", f"/{url_path(repo)}/scan", Scan, params=params)
+        params = {**filters, "since": since and since.astimezone().isoformat()}
+        return self._call(Scan, "GET", repo, "/scan", kind=kind, **params)
 
     def compare(
         self, repo: str, numbers: Sequence[int], *, kind: Kind | None = None, live: bool = True
     ) -> Comparison:
-        params = {"kind": kind, "number": numbers, "live": live}
-        return self._call("GET", f"/{url_path(repo)}/comparison", Comparison, params=params)
+        return self._call(Comparison, "GET", repo, "/comparison", kind=kind, number=numbers, live=live)
 
     def decide(self, repo: str, choice: Choice, *, kind: Kind | None = None) -> Step:
-        return self._call(
-            "POST", f"/{url_path(repo)}/decisions", Step, params={"kind": kind}, data=_json(choice)
-        )
+        return self._call(Step, "POST", repo, "/decisions", choice, kind=kind)
 
     def mark(
         self,
@@ -116,11 +122,11 @@ class RemoteIndex(Api):
         kind: Kind | None = None,
         seen: str | None = None,
     ) -> None:
-        path, params = f"/{url_path(repo)}/marks/{a:d}/{b:d}", {"kind": kind, "seen": seen}
-        self._send("PUT" if mark else "DELETE", path, params=params, data=mark and _json(Marking(mark)))
+        method, data = ("PUT", _json(Marking(mark))) if mark else ("DELETE", None)
+        self._send(method, repo, f"/marks/{a:d}/{b:d}", data, kind=kind, seen=seen)
 
     def undo(self, repo: str, step: str | None = None, *, kind: Kind = "pull") -> Step:
-        return self._call("POST", f"/{url_path(repo)}/undo", Step, params={"kind": kind, "step": step})
+        return self._call(Step, "POST", repo, "/undo", kind=kind, step=step)
 
     def plan(
         self,
@@ -132,33 +138,32 @@ class RemoteIndex(Api):
         undo: bool = False,
     ) -> Resolution:
         params = {"kind": kind, "keep": keep, "number": numbers, "undo": undo}
-        return self._call("GET", f"/{url_path(repo)}/resolution", Resolution, params=params)
+        return self._call(Resolution, "GET", repo, "/resolution", **params)
 
     def resolve(self, repo: str, confirmed: Confirmation) -> Resolution:
-        return self._call("POST", f"/{url_path(repo)}/resolution", Resolution, data=_json(confirmed))
+        return self._call(Resolution, "POST", repo, "/resolution", confirmed)
 
     def settings(self, repo: str, **changes: object) -> Settings:
-        method, data = ("PATCH", _json(changes)) if changes else ("GET", None)
-        return self._call(method, f"/{url_path(repo)}/settings", Settings, data=data)
+        return self._call(Settings, "PATCH" if changes else "GET", repo, "/settings", changes or None)
 
     def status(self, repo: str | None = None) -> list[Status]:
-        if repo:
-            return [self._call("GET", f"/{url_path(repo)}", Status)]
-        return self._call("GET", "", list[Status])
+        return [self._call(Status, "GET", repo, "")] if repo else self.select("")
 
     def select(self, name: str) -> list[Status]:
-        return self._call("GET", "", list[Status], params={"name": name})
+        return self._call(list[Status], "GET", None, "", name=name or None)
 
     def close(self) -> None:
         self._session.close()
 
-    def _call(self, method: str, path: str, kind: type[T], **options: Any) -> T:
-        return self._read(self._send(method, path, **options), kind)
+    def _call(
+        self, shape: type[T], verb: str, repo: str | None, path: str, body: Any = None, **params: Any
+    ) -> T:
+        return self._read(self._send(verb, repo, path, body and _json(body), **params), shape)
 
-    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
-        url = f"{self._server}/api/repos{path}"
+    def _send(self, verb: str, repo: str | None, path: str, data: Any, **params: Any) -> requests.Response:
+        url = f"{self._server}/api/repos{'' if repo is None else f'/{url_path(repo)}'}{path}"
         try:
-            reply = self._session.request(method, url, allow_redirects=False, timeout=_TIMEOUTS, **options)
+            reply = self._session.request(verb, url, params, data, allow_redirects=False, timeout=_TIMEOUTS)
         except requests.RequestException as error:
             raise StoreError(f"Cannot reach {self._server}: {_cause(error)}") from error
         if reply.is_redirect:
@@ -172,9 +177,9 @@ class RemoteIndex(Api):
             raise _ERRORS.get(reply.status_code, StoreError)(self._read(reply, Problem).detail)
         return reply
 
-    def _read(self, reply: requests.Response, kind: type[T]) -> T:
+    def _read(self, reply: requests.Response, shape: type[T]) -> T:
         try:
-            return msgspec.json.decode(reply.content, type=kind)
+            return msgspec.json.decode(reply.content, type=shape)
         except (ValueError, RecursionError):
             raise StoreError(
                 f"{self._server} answered {reply.status_code} {reply.reason}, but not as `prdup serve` does."

@@ -6,26 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from copy import copy
 from functools import lru_cache, partial
-from itertools import chain, islice
-from typing import Any, Self, SupportsIndex, Unpack, get_args
+from typing import Self, Unpack, get_args
 
 from msgspec import structs
 from platformdirs import user_data_dir
 
-from indexer import moving
+from indexer import moving, records
 from indexer.catalog import Catalog
-from indexer.errors import InputError, NotIndexedError
+from indexer.errors import InputError
 from indexer.forges import connect
-from indexer.forges.conventions import cite, conventions, forge_of_page, sign
-from indexer.interface import CANNOT_RESOLVE, NOUNS, Api, Search
-from indexer.metadata import Grant, Metadata, Removed, SyncSettings, SyncState, mark_name
+from indexer.interface import CANNOT_RESOLVE, NOUNS, Search
+from indexer.metadata import Grant, Metadata
 from indexer.model import (
-    MAX_K,
-    MAX_NUMBER,
     Answer,
     Changes,
     Decision,
-    Freshness,
     Issue,
     Item,
     Kind,
@@ -41,11 +36,12 @@ from indexer.model import (
     Status,
 )
 from indexer.ranking.evaluation import evaluate, known_duplicates
+from indexer.records import check, kinds, locate, locate_all, write_synced
 from indexer.refs import parse_repo
-from indexer.search import Question, check, freshness_of, look_up, no_issues, of_kind, read_draft, storable
+from indexer.search import Question
+from indexer.status import Reporter
 from indexer.stores import open_store
 from indexer.stores.protocol import History, Store
-from indexer.stores.spool import Spool
 from indexer.triage.comparing import compare, fetch_standings
 from indexer.triage.decisions import Decider
 from indexer.triage.findings import KeptScan
@@ -53,18 +49,17 @@ from indexer.triage.plans import Planner
 from indexer.triage.queue import Queue
 from indexer.triage.resolving import Resolver
 from indexer.triage.settings import update_settings
-from indexer.triage.values import MAX_MEMBERS, Choice, Comparison, Confirmation, Filters, Resolution, Step
+from indexer.triage.values import Choice, Comparison, Confirmation, Filters, Resolution, Step
 
-_FETCH_PATIENCE = 10  # seconds that a query waits for a rate limit
 _WRITE_PATIENCE = 60
 _SCANS_IN_MEMORY = 64
 
 
-class Index(Api):
+class Index:
     """An index holds the pull requests and issues of many repositories. One instance may serve many threads.
 
     Every `repo` is OWNER/NAME, HOST/PATH or a URL. OWNER/NAME means the one indexed repository with that
-    path, or else that path on the default GitHub.
+    path, or else that path on the default host.
 
     Args:
         store: A directory, the URL of a cluster, or an open store. The default is PRDUP_STORE, or else the
@@ -78,8 +73,13 @@ class Index(Api):
         self._user: str | None = None
         self._may_resolve = True
         self._scans = lru_cache(_SCANS_IN_MEMORY)(lambda collection: KeptScan())
-        # Each recent collection has a list: a revision and its sync state, which a warm query reuses.
-        self._syncs: Callable[[str], list[Any]] = lru_cache(1024)(lambda _: [None, None])
+        self._report = Reporter(self.store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def within(self, grant: Grant) -> Self:
         """Return this index as a token sees it.
@@ -98,21 +98,9 @@ class Index(Api):
         Args:
             repo: The repository, which is created if it is new.
             pulls: Each is combined, field by field, with the stored one of its number. What `backup` put
-                on them is stored too, unless the store's own is newer.
+                on them is stored too, unless the store's own is newer. A token's marks get its name.
         """
-        address, rest, by_token = parse_repo(repo), iter(pulls), self._user is not None
-        first = list(islice(rest, 1))
-        home = moving.home_of(first[0], address) if first and not by_token else address
-        if home != address and not self.catalog.find(address):
-            address = home
-        found, arrived = self.catalog.reserve(address), moving.Import(by_token=by_token)
-        changes = self._write(found, (arrived.detach(storable(item, found)) for item in chain(first, rest)))
-        if found.api_url and (changes.added or changes.updated):
-            arrived.doubt(self.store, found)
-        if first and not (found.forge or found.api_url) and (forge := forge_of_page(first[0].url)):
-            found = self.catalog.update(found, forge=forge)
-        notes = arrived.finish(self.store, self.catalog, found)
-        return structs.replace(changes, notes=tuple(notes)) if notes else changes
+        return moving.Import(self.catalog, self._user).add(parse_repo(repo), iter(pulls))
 
     def add_to(self, repo: Repository, records: Iterable[Record]) -> Changes:
         """Store what a forge or git says, staying with one repository through a rename.
@@ -121,9 +109,7 @@ class Index(Api):
             repo: A repository from `catalog`.
             records: The items to add or update, each with its source.
         """
-        if repo.indexed and not (self.catalog.by_key(repo.key) or repo).indexed:
-            raise NotIndexedError(f"{repo.name} was removed while it was being read.")
-        return self._write(repo, (storable(record, repo) for record in records))
+        return write_synced(self.catalog, repo, records)
 
     def get(self, repo: str, number: int, *, kind: Kind | None = None) -> PullRequest | Issue:
         """Return a stored item, with its diff if it has one.
@@ -133,7 +119,7 @@ class Index(Api):
             number: The pull request or the issue.
             kind: Which of the two, where a forge numbers them apart. The default tries pull requests first.
         """
-        return self._locate(repo, number, kind, diffs=True)[1].as_item()
+        return locate(self.catalog, repo, number, kind, diffs=True)[1].as_item()
 
     def find(self, repo: str, query: int | Item, **search: Unpack[Search]) -> list[Match]:
         """Return the items of the query's kind that are most like it, best first.
@@ -143,7 +129,7 @@ class Index(Api):
             query: A number, an `Issue`, or a `PullRequest` with any of `title`, `body`, `files` and `diff`.
             search: Any of the options that `Search` describes, such as `k=3`.
         """
-        return self._ask(repo, query, **search).matches()
+        return Question(self.catalog, repo, query, **search).matches()
 
     def answer(self, repo: str, query: int | Item, **search: Unpack[Search]) -> Answer:
         """Return what `find` does, with the items of the other kind that belong to the query.
@@ -153,12 +139,8 @@ class Index(Api):
             query: As for `find`.
             search: As for `find`.
         """
-        question = self._ask(repo, query, **search)
-        searched = [question.home, *question.others]
-        if question.record.kind == "issue":
-            searched += [pulls.counterpart for pulls in searched if pulls.counterpart]
-        answer = question.answer(stored=not isinstance(query, Item))
-        return structs.replace(answer, freshness=self._freshness(*searched))
+        question = Question(self.catalog, repo, query, **search)
+        return structs.replace(question.answer(), freshness=self._report.freshness(*question.searched()))
 
     def scan(
         self,
@@ -187,7 +169,7 @@ class Index(Api):
         else:
             findings, scanning = kept.soon(history, patience)
         found = Queue(history, findings, self.settings(repo)).scan(**filters)
-        indexed_at, freshness = history.snapshot.indexed_at, self._freshness(history)
+        indexed_at, freshness = history.snapshot.indexed_at, self._report.freshness(history)
         return structs.replace(found, scanning=scanning, indexed_at=indexed_at, freshness=freshness)
 
     def compare(
@@ -201,11 +183,11 @@ class Index(Api):
             kind: As for `get`.
             live: Whether to ask the forge how the open ones stand today. If it cannot say, they are unknown.
         """
-        history, items = self._locate_all(repo, numbers, kind, diffs=True)
+        history, items = locate_all(self.catalog, repo, numbers, kind, diffs=True)
         today = fetch_standings(history, [number for number in items if live and items[number].is_open])
         merged_by = self._scans(history.collection).merged_by(history, list(items))
         comparison = compare(history, list(items.values()), merged_by, today)
-        return structs.replace(comparison, freshness=self._freshness(history))
+        return structs.replace(comparison, freshness=self._report.freshness(history))
 
     def decide(self, repo: str, choice: Choice, *, kind: Kind | None = None) -> Step:
         """Record a decision on a group as marks. If they are not as it saw them, raise `ConflictError`.
@@ -215,7 +197,7 @@ class Index(Api):
             choice: Which to keep or to take out, or that the group is dismissed.
             kind: As for `get`.
         """
-        history, items = self._locate_all(repo, choice.numbers, kind, diffs=False)
+        history, items = locate_all(self.catalog, repo, choice.numbers, kind)
         return self._decider(history).decide(choice, items)
 
     def mark(
@@ -244,7 +226,7 @@ class Index(Api):
             raise InputError(f"A mark needs two different numbers, and both are {a}.")
         history = self.history(repo, kind or "pull")
         if b not in history.marks.get(a, {}):
-            history, _ = self._locate_all(repo, (a, b), kind, diffs=False)
+            history, _ = locate_all(self.catalog, repo, (a, b), kind)
         self._decider(history).mark(a, b, mark, seen)
 
     def steps(self, repo: str, *, kind: Kind = "pull") -> list[Step]:
@@ -363,7 +345,7 @@ class Index(Api):
             only_open: Whether to leave out those that are known to have ended.
         """
         found = self.catalog.resolve(repo)
-        return moving.items(self.store, found, _kinds(kind), diffs=diffs, only_open=only_open)
+        return moving.items(self.store, found, kinds(kind), diffs=diffs, only_open=only_open)
 
     def backup(self, repo: str, *, kind: Kind | None = None) -> Iterator[Item]:
         """Yield what `export` does, with the source, who marked what and when, and every setting.
@@ -372,7 +354,7 @@ class Index(Api):
             repo: An indexed repository.
             kind: As for `export`.
         """
-        return moving.backup(self.store, self.catalog.resolve(repo), _kinds(kind))
+        return moving.backup(self.store, self.catalog.resolve(repo), kinds(kind))
 
     def status(self, repo: str | None = None) -> list[Status]:
         """Say how complete and how fresh repositories are.
@@ -380,7 +362,8 @@ class Index(Api):
         Args:
             repo: One repository. The default is all of them.
         """
-        return list(map(self._status, [self.catalog.resolve(repo)] if repo else self.catalog.repositories()))
+        repos = [self.catalog.resolve(repo)] if repo else self.catalog.repositories()
+        return list(map(self._report.status, repos))
 
     def select(self, name: str) -> list[Status]:
         """Return the status of the repository that a name means, or else of each one of that owner.
@@ -388,7 +371,7 @@ class Index(Api):
         Args:
             name: A repository, or OWNER, HOST/OWNER or an owner's URL.
         """
-        return list(map(self._status, self.catalog.select(name)))
+        return list(map(self._report.status, self.catalog.select(name)))
 
     def remove(self, repo: str, numbers: Sequence[int] | None = None, *, kind: Kind | None = None) -> int:
         """Forget pull requests and issues with their marks, and return how many there were.
@@ -404,18 +387,13 @@ class Index(Api):
                 raise InputError(
                     f"Give the numbers of the {NOUNS[kind]}s. Without any, a whole repository goes."
                 )
-            held = self._status(found := self.catalog.resolve(repo))
-            self.catalog.remove(found)
+            held = self._report.status(whole := self.catalog.resolve(repo))
+            self.catalog.remove(whole)
             return held.pulls + held.issues
-        kinds = {number: self._locate(repo, number, kind, diffs=False)[1].kind for number in numbers}
-        for one in set(kinds.values()):
-            history, own = self.history(repo, one), [number for number in kinds if kinds[number] == one]
-            for number in own:
-                self.metadata(history.repo, one).put(Removed(), str(number))
-            self.store.remove(history.collection, own)
-            names = {mark_name(a, b) for a in own for b in history.marks.get(a, ())}
-            self.metadata(history.repo, one).delete(Mark, *names)
-        return len(kinds)
+        found = {number: locate(self.catalog, repo, number, kind)[1].kind for number in numbers}
+        for one in set(found.values()):
+            records.forget(self.history(repo, one), [number for number in found if found[number] == one])
+        return len(found)
 
     def rename(self, old: str, new: str) -> None:
         """Give a repository another name. Its records, marks, settings and tokens stay with it.
@@ -438,9 +416,9 @@ class Index(Api):
             repo: An indexed repository.
             kind: "pull" or "issue".
         """
-        if history := of_kind(pulls := self.catalog.history(repo), kind):
+        if history := records.of_kind(pulls := self.catalog.history(repo), kind):
             return history
-        raise no_issues(pulls.repo)
+        raise records.no_issues(pulls.repo)
 
     def metadata(self, repo: Repository | None = None, kind: Kind = "pull") -> Metadata:
         """Return typed settings and state, for the parts of prdup that keep some.
@@ -457,101 +435,14 @@ class Index(Api):
         Args:
             repo: A repository from `catalog`.
         """
-        settings = self.metadata(repo).get(SyncSettings) or SyncSettings()
-        return settings.issues and self.metadata(repo, "issue").get(SyncState) is not None
+        return records.syncs_issues(self.store, repo)
 
     def close(self) -> None:
         """Release the store's files or connections."""
         self.store.close()
 
-    def _write(self, repo: Repository, records: Iterable[Record]) -> Changes:
-        def without_issues() -> Iterator[Record]:
-            for record in records:
-                if record.kind == "issue":
-                    issues.add([record])
-                else:
-                    yield record
-
-        with closing(Spool()) as issues, closing(Spool(without_issues())) as others:
-            changes = self.store.add(repo.pulls, others)
-            if issues.size:
-                changes += self.store.add(repo.collection("issue"), issues)
-        self.catalog.update(repo, indexed=True)
-        return changes
-
-    def _ask(
-        self,
-        repo: str,
-        query: int | Item,
-        *,
-        k: int = 10,
-        method: Method = "full",
-        earlier: bool = False,
-        also_in: Sequence[str] = (),
-        kind: Kind | None = None,
-        fetch: bool = False,
-    ) -> Question:
-        check("method", method, Method)
-        if not 1 <= k <= MAX_K:
-            raise InputError(f"k must be from 1 to {MAX_K}, not {k}.")
-        if isinstance(query, SupportsIndex):
-            home, record = self._locate(repo, query, kind, diffs=method == "full", fetch=fetch)
-        else:
-            home = self.catalog.history(repo)
-            record = read_draft(query, home.repo, kind, method)
-        return Question(record, home, self.catalog.others(home.repo, also_in), k, method, earlier)
-
-    def _locate(
-        self, repo: str, number: int, kind: Kind | None, *, diffs: bool, fetch: bool = False
-    ) -> tuple[History, Record]:
-        """Return the history of a repository's pull requests and an item of either kind, or say why not."""
-        pulls = self.catalog.history(repo)
-        if record := look_up(pulls, number, kind, diffs=diffs):
-            return pulls, record
-        name, only = pulls.repo.name, kind if conventions(pulls.repo).numbers_apart else None
-        if not pulls.repo.api_url:
-            what = "it" if pulls.counterpart else "it, or any issue"
-            why = f"The files or the clone that the repository came from did not hold {what}."
-        elif fetch:
-            if not (why := self._fetch(pulls.repo, number, only)):
-                return self._locate(repo, number, kind, diffs=diffs)
-        else:
-            command = f"prdup find {name} {number}" + (f" --kind {only}" if only else "")
-            why = f"`{command}` fetches it, if {pulls.repo.host} has it."
-        raise NotIndexedError(f"{name}{cite(pulls.repo, number, kind or 'pull')} is not indexed. {why}")
-
-    def _fetch(self, repo: Repository, number: int, only: Kind | None) -> str:
-        """Store one item from the forge and return "", or else say why not."""
-        has_issues = self.syncs_issues(repo)
-        kinds = [kind for kind in _kinds(only) if kind == "pull" or has_issues]
-        if any(self.metadata(repo, kind).get(Removed, str(number)) for kind in kinds):
-            return f"It was removed. `prdup index {repo.name} --from-start` brings it back."
-        if self.store.awaits_rebuild():
-            return f"An older prdup wrote the store. `prdup index {repo.name}` upgrades it and catches up."
-        with closing(connect(repo, patience=_FETCH_PATIENCE)) as forge:
-            for kind in kinds if 0 < number <= MAX_NUMBER else ():
-                if (batch := forge.item(repo, kind, number)).items:
-                    self.add_to(self.catalog.bind(repo, forge, batch), batch.items)
-                    return ""
-        if has_issues or only == "pull":
-            return f"{repo.host} has no {' or '.join(NOUNS[kind] for kind in kinds)} of that number."
-        lack = f"{repo.host} has no such pull request. " if kinds else ""
-        return f"{lack}`prdup index {repo.name} --issues` adds the issues."
-
-    def _locate_all(
-        self, repo: str, numbers: Sequence[int], kind: Kind | None, *, diffs: bool
-    ) -> tuple[History, dict[int, Record]]:
-        if not 0 < len(numbers) <= MAX_MEMBERS:
-            raise InputError(f"Give from 1 to {MAX_MEMBERS} numbers, not {len(numbers):,}.")
-        history = self.history(repo, self._locate(repo, numbers[0], kind, diffs=False)[1].kind)
-        found = history.pulls([int(number) for number in numbers if 0 < number <= MAX_NUMBER], diffs=diffs)
-        for absent in (number for number in numbers if number not in found):
-            self._locate(repo, absent, kind, diffs=False)
-            raise InputError(f"Only one of #{numbers[0]} and #{absent} is an issue. Give items of one kind.")
-        return history, {int(number): found[number] for number in numbers}
-
     def _planner(self, repo: str, keep: int, numbers: Sequence[int], kind: Kind | None) -> Planner:
-        history, items = self._locate_all(repo, (keep, *numbers), kind, diffs=False)
+        history, items = locate_all(self.catalog, repo, (keep, *numbers), kind)
         if not self._may_resolve:
             raise InputError(CANNOT_RESOLVE)
         # A login on this machine is nobody else's business, and the forge shows whose token posted.
@@ -559,44 +450,6 @@ class Index(Api):
 
     def _decider(self, history: History) -> Decider:
         return Decider(history, self._user or _login())
-
-    def _freshness(self, *histories: History) -> Freshness:
-        """Describe the first repository if it is stale, or else the one that is furthest behind."""
-        each = []
-        for history in histories:
-            revision, state = held = self._syncs(history.collection)
-            if history.repo.api_url and revision != (revision := history.snapshot.catalog_revision):
-                held[:] = revision, (state := self.metadata(history.repo, history.kind).get(SyncState))
-            each.append(freshness_of(history, state if history.repo.api_url else None))
-        return min(
-            each, key=lambda f: (not f.stale, f.stale and f.repo != each[0].repo, not f.partial, f.as_of)
-        )
-
-    def _status(self, repo: Repository) -> Status:
-        counts = issues = Status(repo="", pulls=0, open=0, diffs=0)
-        with suppress(NotIndexedError):  # it has no issues, or its removal was cut short
-            counts = self.store.status(repo.pulls)
-            issues = self.store.status(repo.collection("issue"))
-        metadata = self.metadata(repo)
-        sync, marks = metadata.get(SyncState) or SyncState(), len(metadata.list(Mark))
-        marks += len(self.metadata(repo, "issue").list(Mark)) if issues.pulls else 0
-        return structs.replace(
-            counts,
-            repo=repo.name,
-            issues=issues.pulls,
-            open_issues=issues.open,
-            marks=marks,
-            on_github=sync.total,
-            synced_at=sync.synced_at,
-            from_git=sync.from_git,
-            missing_since=sync.missing_since,
-            pull_sign=sign(repo, "pull"),
-        )
-
-
-def _kinds(kind: Kind | None) -> list[Kind]:
-    check("kind", kind or "pull", Kind)
-    return [kind] if kind else list(NOUNS)
 
 
 def _login() -> str | None:

@@ -1,25 +1,17 @@
-"""Says what a front end may ask of an index, here or behind `prdup serve`, and words what they all say."""
+"""Says what a front end asks of an index, here or behind `prdup serve`, and words what they all say."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, Protocol, Self, TypedDict, Unpack
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from indexer.forges.conventions import sign_of
-from indexer.model import (
-    Answer,
-    Changes,
-    Decision,
-    Heading,
-    Item,
-    Kind,
-    Match,
-    Method,
-    Scan,
-    Settings,
-    Status,
-)
-from indexer.triage.values import Choice, Comparison, Confirmation, Filters, Resolution, Step
+from indexer.model import Answer, Heading, Kind, Match, Method, Scan, Status
 
+if TYPE_CHECKING:
+    from indexer import Index, RemoteIndex
+
+# A type checker holds each call on one of these to the signatures of both.
+Api: TypeAlias = "Index | RemoteIndex"
 Threshold = Literal["likely", "possible"]  # the weakest verdict that fails a check
 
 NOUNS: dict[Kind, str] = {"pull": "pull request", "issue": "issue"}
@@ -48,72 +40,6 @@ class Search(TypedDict, total=False):
     also_in: Sequence[str]
     kind: Kind | None
     fetch: bool
-
-
-class Api(Protocol):
-    """`Index` and `RemoteIndex` share these methods. `Index` documents each."""
-
-    def add(self, repo: str, pulls: Iterable[Item]) -> Changes: ...
-
-    def find(self, repo: str, query: int | Item, **search: Unpack[Search]) -> list[Match]:
-        return self.answer(repo, query, **search).matches
-
-    def answer(self, repo: str, query: int | Item, **search: Unpack[Search]) -> Answer: ...
-
-    def scan(
-        self,
-        repo: str,
-        *,
-        kind: Kind = "pull",
-        fresh: bool = False,
-        on_progress: Callable[[], object] | None = None,
-        **filters: Unpack[Filters],
-    ) -> Scan: ...
-
-    def compare(
-        self, repo: str, numbers: Sequence[int], *, kind: Kind | None = None, live: bool = True
-    ) -> Comparison: ...
-
-    def decide(self, repo: str, choice: Choice, *, kind: Kind | None = None) -> Step: ...
-
-    def mark(
-        self,
-        repo: str,
-        a: int,
-        b: int,
-        mark: Decision | None,
-        *,
-        kind: Kind | None = None,
-        seen: str | None = None,
-    ) -> None: ...
-
-    def undo(self, repo: str, step: str | None = None, *, kind: Kind = "pull") -> Step: ...
-
-    def plan(
-        self,
-        repo: str,
-        keep: int,
-        numbers: Sequence[int] = (),
-        *,
-        kind: Kind | None = None,
-        undo: bool = False,
-    ) -> Resolution: ...
-
-    def resolve(self, repo: str, confirmed: Confirmation) -> Resolution: ...
-
-    def settings(self, repo: str, **changes: object) -> Settings: ...
-
-    def status(self, repo: str | None = None) -> list[Status]: ...
-
-    def select(self, name: str) -> list[Status]: ...
-
-    def close(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Watcher:

@@ -1,7 +1,6 @@
 """Defines the frozen values that pass between all parts of prdup."""
 
 from datetime import UTC, datetime, timedelta
-from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
@@ -17,6 +16,7 @@ Kind = Literal["pull", "issue"]
 Source = Literal["forge", "file", "git"]  # an upload and a call of `Index.add` count as files
 
 MAX_NUMBER = 2**31 - 1
+AFTER_ALL = MAX_NUMBER + 1  # searching below this number searches everything
 MAX_TITLE = 10_000
 MAX_BODY = 1_000_000
 MAX_DIFF = 8_000_000
@@ -28,7 +28,6 @@ DATES = ("created_at", "updated_at", "closed_at", "merged_at")
 UNDATED = datetime.min.replace(tzinfo=UTC)
 
 _DELETED_ACCOUNTS = {"", "ghost", "app/", "[bot]"}  # as REST, gh and format 1 spell them
-_CUT_LENGTHS = (100, 300)  # where gh, and a delivery, stop listing files
 
 Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -200,22 +199,6 @@ class Record(PullRequest, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
         return item(**{name: getattr(self, name) for name in item.__struct_fields__})
 
 
-_UNSOURCED = ("number", "inferred", "duplicate_of", "distinct_from", "prdup_metadata")
-_SOURCED = [name for name in PullRequest.__struct_fields__ if name not in _UNSOURCED]
-_values = attrgetter(*_SOURCED, "inferred")
-
-
-class _Merit(NamedTuple):
-    """These decide between two versions of a field, in this order."""
-
-    given: bool = False
-    whole: bool = False
-    from_forge: bool = False  # or read from its commits
-    known: bool = False  # and not guessed from a commit's message
-    as_of: datetime = UNDATED
-    stated: bool = False
-
-
 def now() -> datetime:
     """Return this moment in whole seconds, as it is stored."""
     return datetime.now(UTC).replace(microsecond=0)
@@ -224,56 +207,6 @@ def now() -> datetime:
 def latest_date() -> datetime:
     """Return the last moment that is not in the future, allowing for a date that has lost its zone."""
     return datetime.now(UTC) + timedelta(days=1)
-
-
-def combine(old: Record, new: Record) -> Record:
-    """Return what to store when `new` arrives for an item that is stored as `old`.
-
-    Each field comes from the version with more merit, so order matters only between equals: the later wins.
-    """
-    if new.source == "file" and _values(new) == _values(old):  # such as our own export
-        return old
-    latest, seems_open = latest_date(), "open" in (old.state, new.state)
-
-    def merit(field: str, record: Record) -> _Merit:
-        if (value := getattr(record, field)) is None:
-            return _Merit()
-        source, as_of, cut = structs.astuple(record.origin(field))
-        cut = cut or (field == "files" and source == "file" and len(value) in _CUT_LENGTHS)
-        stated = field not in record.inferred
-        # Git dates the files and the merge that it sees. Of two ways to have ended, it can only guess.
-        known = stated or (source != "file" and bool(as_of) and (field != "state" or seems_open))
-        # The forge goes by its own clock, and ours may be behind.
-        as_of = as_of if known and as_of and (as_of <= latest or source == "forge") else UNDATED
-        return _Merit(True, not cut, source == "forge" or (source == "git" and stated), known, as_of, stated)
-
-    def winner(field: str) -> Record:
-        if getattr(new, field) is None:
-            return old
-        # A clone shows the present, whatever dates its commits claim.
-        if new.source == "git" and (field not in new.inferred or old.origin(field).source == "git"):
-            return new
-        return new if merit(field, new) >= merit(field, old) else old
-
-    winners = {name: winner(name) for name in _SOURCED}
-    values = {name: getattr(record, name) for name, record in winners.items()}
-    if values["state"] == "open":  # it may have been reopened
-        values |= {"closed_at": None, "merged_at": None}
-    elif values["state"] == "closed":
-        merge, state = merit("merged_at", winners["merged_at"]), merit("state", winners["state"])
-        if not merge.stated or merge.from_forge < state.from_forge:
-            values["merged_at"] = None
-    origins = {name: winners[name].origin(name) for name in _SOURCED if values[name] is not None}
-    usual = Origin(origins["title"].source, values["updated_at"])
-    return Record(
-        **values,
-        number=old.number,
-        kind=old.kind,
-        inferred=tuple(name for name in origins if name in winners[name].inferred),
-        home=old.home or new.home,
-        source=usual.source,
-        origins={name: origin for name, origin in origins.items() if origin != usual},
-    )
 
 
 class Live(Struct, frozen=True):

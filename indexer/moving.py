@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import islice, tee, zip_longest
+from itertools import chain, islice, tee, zip_longest
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError
+from indexer.forges.conventions import forge_of_page
 from indexer.metadata import (
     ClearedMark,
     Closing,
@@ -41,6 +42,7 @@ from indexer.model import (
     MAX_NUMBER,
     UNDATED,
     Address,
+    Changes,
     Issue,
     Item,
     Kind,
@@ -52,6 +54,7 @@ from indexer.model import (
     Settings,
     latest_date,
 )
+from indexer.records import storable, write
 from indexer.refs import parse_repo
 from indexer.stores.codec import DamagedRecordError, decisions
 from indexer.stores.protocol import Store
@@ -118,7 +121,7 @@ def backup(store: Store, repo: Repository, kinds: Iterable[Kind]) -> Iterator[It
         raise DamagedRecordError(damaged)
 
 
-def home_of(first: Item, address: Address) -> Address:
+def _home_of(first: Item, address: Address) -> Address:
     """Put a short name on the host that an export of it names. That alone sends no token there."""
     with suppress(InputError, msgspec.ValidationError):
         source = msgspec.convert((getattr(first, "prdup_metadata", None) or {}).get(_SOURCE), Source)
@@ -128,39 +131,48 @@ def home_of(first: Item, address: Address) -> Address:
 
 
 class Import:
-    """An import takes the metadata off arriving records, and stores it once they are stored."""
+    """An import stores records, and then what rode on them. `token` names the token that sent them."""
 
-    def __init__(self, *, by_token: bool) -> None:
-        self._by_token = by_token
+    def __init__(self, catalog: Catalog, token: str | None) -> None:
+        self._catalog, self._token = catalog, token
         self._source: Source | None = None
         self._numbers: dict[Kind, list[int]] = defaultdict(list)
         self._values: dict[Kind, dict[Slot, Value]] = defaultdict(dict)
         self._unknown: set[str] = set()
         self._latest = latest_date()
 
-    def detach(self, record: Record) -> Record:
+    def add(self, address: Address, arriving: Iterator[Item]) -> Changes:
+        first = list(islice(arriving, 1))
+        home = _home_of(first[0], address) if first and not self._token else address
+        repo = self._catalog.reserve(address if home == address or self._catalog.find(address) else home)
+        records = (self._detach(storable(item, repo)) for item in chain(first, arriving))
+        changes = write(self._catalog, repo, records)
+        if repo.api_url and (changes.added or changes.updated):
+            for kind, numbers in self._numbers.items():
+                metadata = self._catalog.store.metadata(repo.collection(kind))
+                metadata.put(Unconfirmed((metadata.get(Unconfirmed) or Unconfirmed()).numbers.union(numbers)))
+        if first and not (repo.forge or repo.api_url) and (forge := forge_of_page(first[0].url)):
+            repo = self._catalog.update(repo, forge=forge)
+        notes = self._store_metadata(repo)
+        return replace(changes, notes=notes) if notes else changes
+
+    def _detach(self, record: Record) -> Record:
         """Return a record without what rode on it, which is checked and kept."""
         self._numbers[record.kind].append(record.number)
         if record.duplicate_of or record.distinct_from or record.prdup_metadata:
             self._take(record)
             record = replace(record, duplicate_of=(), distinct_from=(), prdup_metadata=None)
         # A forge goes by its own clock, and `combine` sees to it that its export freezes nothing.
-        if record.source == "file" and (self._by_token or not (self._source and self._source.api_url)):
+        if record.source == "file" and (self._token or not (self._source and self._source.api_url)):
             for name, moment in _future_dates(record, self._latest).items():
                 raise InputError(f"#{record.number} has {name} {moment.date()}, which is in the future.")
         return record
 
-    def doubt(self, store: Store, repo: Repository) -> None:
-        """Have the next sync read again what has arrived."""
-        for kind, numbers in self._numbers.items():
-            metadata = store.metadata(repo.collection(kind))
-            metadata.put(Unconfirmed((metadata.get(Unconfirmed) or Unconfirmed()).numbers.union(numbers)))
-
-    def finish(self, store: Store, catalog: Catalog, repo: Repository) -> list[str]:
+    def _store_metadata(self, repo: Repository) -> tuple[str, ...]:
         """Store what the caller may bring, and return a note on each thing that was left out."""
-        source = self._source
+        source, catalog = self._source, self._catalog
         is_ours = source and source.host == repo.host and source.path in (repo.path, *repo.former_paths)
-        if self._by_token:
+        if self._token:
             allowed = _DECISIONS
             note = "A token may not bring the source, or settings for what is posted. Use --store for those."
         elif source and is_ours and catalog.adopt(repo, source.forge, source.forge_id, source.api_url):
@@ -174,13 +186,13 @@ class Import:
             left_out |= len(taken) < len(values)
             if source and len(self._numbers[kind]) < source.counts.get(kind, 0):
                 taken.pop((SyncState.family, ""), None)  # a sync would pass over what was cut out
-            kept += _keep_newer(store.metadata(repo.collection(kind)), taken)
+            kept += _keep_newer(catalog.store.metadata(repo.collection(kind)), taken)
         notes = {
             note: note and left_out,
             f"Kept the store's own version of {kept:,} of the marks and settings.": kept,
             f"Left out what only a newer prdup knows: {', '.join(sorted(self._unknown)[:5])}.": self._unknown,
         }
-        return [note for note, applies in notes.items() if applies]
+        return tuple(note for note, applies in notes.items() if applies)
 
     def _take(self, record: Record) -> None:
         own = record.number
@@ -214,6 +226,8 @@ class Import:
             raise ValueError("its numbers are out of order or of range")
         if isinstance(value, Comment | Closing | Removed) and not name.isdecimal():
             raise ValueError("it names no number")
+        if isinstance(value, Mark) and self._token:  # or a token could sign in anybody's name
+            value = replace(value, by=self._token)
         values, slot = self._values[kind], _slot(value, name)
         values[slot] = max(value, values.get(slot, value), key=_at)
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
-from indexer.model import Origin, PullRequest, Record, combine
+from indexer.model import Origin, PullRequest, Record
+from indexer.stores.combining import combine
 
 WHOLE = tuple(f"f{n}" for n in range(400))
 

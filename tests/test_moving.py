@@ -242,7 +242,8 @@ def test_a_write_token_brings_records_and_marks_and_no_settings(embedded, other,
             with pytest.raises(InputError, match="in the future"):
                 remote.add(REPO, [replace(item, updated_at=FUTURE)])
     moved = embedded.catalog.resolve(REPO)
-    assert "A token may not" in note and embedded.marks(REPO) == other.marks(REPO)
+    assert "A token may not" in note
+    assert embedded.marks(REPO) == [replace(mark, by="ci") for mark in other.marks(REPO)] != other.marks(REPO)
     assert list(embedded.export(REPO)) == list(other.export(REPO))
     assert (moved.api_url, embedded.metadata(moved).get(CommentSettings)) == (None, None)
 

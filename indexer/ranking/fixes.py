@@ -14,7 +14,7 @@ from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.parts import all_parts, periods
 from indexer.analysis.tfidf import Vector, query_vector
 from indexer.forges.conventions import conventions, heading
-from indexer.model import MAX_NUMBER, Match, PullRequest, Record, Relation
+from indexer.model import AFTER_ALL, Match, PullRequest, Record, Relation
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
 from indexer.ranking.evidence import DAY, Evidence
@@ -27,7 +27,6 @@ from indexer.stores.protocol import History
 FILE = Path(__file__).with_name("fixes.json")
 ALIKE = 10  # how many of the most alike issues count
 
-_ALL = MAX_NUMBER + 1
 _PULLS, _ISSUES = 200, 20  # candidates
 _RETRIEVAL = {"words": 1.0, "spelling": 0.4, "summary": 0.4, "references": 0.3, "added": 0.2}
 _PERIODS = (0.8, 0.8, 0.4, 0.4)
@@ -153,7 +152,7 @@ class PullSearch(Search):
             **dict.fromkeys(claims, _WANTED),
         }
         claimants = int(pulls.frequencies(np.array(sorted(claims), np.int64)).sum())
-        self.evidence = Evidence(query, max(_PULLS, k) + claimants, _ALL)
+        self.evidence = Evidence(query, max(_PULLS, k) + claimants, AFTER_ALL)
         bags = self.evidence.bags
         citations = (field_of(bags.keys) == _REFERENCES).nonzero()[0]
         self._citing, self._cited = bags.offsets.searchsorted(citations, "right") - 1, bags.keys[citations]
@@ -231,7 +230,7 @@ class PullSearch(Search):
         """Return the number of a pull request from about when the issue was opened."""
         if self._number and not self._prefix and not conventions(query.history.repo).numbers_apart:
             return self._number
-        bags, _ = query.history.candidates(query.for_retrieval(), _PULLS // 4, _ALL)
+        bags, _ = query.history.candidates(query.for_retrieval(), _PULLS // 4, AFTER_ALL)
         return int(bags.numbers[~(bags.times[:, 0] > times_of(query.written)[0])].max(initial=0))
 
 
@@ -240,7 +239,9 @@ class IssueSearch(Search):
 
     def __init__(self, issues: History, pull: PullRequest, cited: Collection[int]) -> None:
         self._cited = list(cited)
-        self.evidence = Evidence(CrossQuery(issues, pull, issues.counterpart or issues), _ISSUES, _ALL, cited)
+        self.evidence = Evidence(
+            CrossQuery(issues, pull, issues.counterpart or issues), _ISSUES, AFTER_ALL, cited
+        )
 
     def features(self) -> Features:
         opened, _ = self._days_after()

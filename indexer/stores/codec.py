@@ -8,7 +8,8 @@ import msgspec
 from msgspec import structs
 
 from indexer.errors import StoreError
-from indexer.model import Decision, Mark, Record, combine
+from indexer.model import Decision, Mark, Record
+from indexer.stores.combining import combine
 from indexer.stores.protocol import Marks
 
 Row = TypeVar("Row")
