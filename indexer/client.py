@@ -156,12 +156,12 @@ class RemoteIndex:
         self._session.close()
 
     def _call(
-        self, shape: type[T], verb: str, repo: str | None, path: str, body: Any = None, **params: Any
+        self, shape: type[T], verb: str, repo: str | None, route: str, body: Any = None, **params: Any
     ) -> T:
-        return self._read(self._send(verb, repo, path, body and _json(body), **params), shape)
+        return self._read(self._send(verb, repo, route, body and _json(body), **params), shape)
 
-    def _send(self, verb: str, repo: str | None, path: str, data: Any, **params: Any) -> requests.Response:
-        url = f"{self._server}/api/repos{'' if repo is None else f'/{url_path(repo)}'}{path}"
+    def _send(self, verb: str, repo: str | None, route: str, data: Any, **params: Any) -> requests.Response:
+        url = f"{self._server}/api/repos{'' if repo is None else f'/{url_path(repo)}'}{route}"
         try:
             reply = self._session.request(verb, url, params, data, allow_redirects=False, timeout=_TIMEOUTS)
         except requests.RequestException as error:
