@@ -117,12 +117,16 @@ class Change:
     def has_patch_of(self, other: "Change") -> bool:
         return len(self.patch) > 0 and np.array_equal(self.patch, other.patch)
 
+    def citation_of(self, other: "Change") -> wording.Citation | None:
+        """Return how it cites the other. The title that git gives to a revert cites what it reverts."""
+        title, theirs = self.pull.title.lower(), other.pull.title.lower()
+        if title.count("revert") > theirs.count("revert") and len(theirs) > 5 and theirs in title:
+            return "reverts"
+        return self.citations.numbers.get(other.pull.number)
+
     def undoes(self, other: "Change") -> bool:
         """Return whether it says that it reverts the other, or its diff is the other's backwards."""
-        if (
-            wording.reverts(self.pull, other.pull)
-            or self.citations.numbers.get(other.pull.number) == "reverts"
-        ):
+        if self.citation_of(other) == "reverts":
             return True
         ours, theirs, same = self.hashed, other.hashed, np.array_equal
         return same(ours.added, theirs.removed) and same(ours.removed, theirs.added) and not same(*ours[:2])
@@ -133,12 +137,10 @@ class Change:
         files = [_without(file, theirs[file.path]) if file.path in theirs else file for file in self.files]
         spent = {file.path for file in files if not (file.added or file.removed)}
         text = sentences(f"{self.pull.title}\n{self.pull.body or ''}")
-        title, *body = [
-            line for line in text if line not in other.sentences and line != other.pull.title
-        ] or [""]
+        own = [line for line in text if line not in other.sentences and line != other.pull.title]
         return replace(
             self,
-            pull=structs.replace(self.pull, title=title, body="\n".join(body)),
+            pull=structs.replace(self.pull, title="".join(own[:1]), body="\n".join(own[1:])),
             paths=[path for path in self.paths if path not in spent],
             files=[file for file in files if file.path not in spent],
         )

@@ -19,7 +19,7 @@ from indexer.ranking.query import Query
 from indexer.ranking.reasons import Explainer
 from indexer.ranking.relation import relation_features
 from indexer.ranking.trees import Model, shipped
-from indexer.ranking.verdicts import LIKELY, POSSIBLE, Judgement, is_declared, judge, verdict_of
+from indexer.ranking.verdicts import DECLARED, LIKELY, POSSIBLE, Judgement, judge, verdict_of
 from indexer.stores.protocol import History
 
 CANDIDATES = {"pull": 150, "issue": 120}
@@ -87,7 +87,7 @@ def shortlist(evidence: Evidence, likeness: Likeness, *, related: bool = True) -
         if "closes" in query_change(evidence.query.history, evidence.query.written).citations.issues.values():
             chosen |= (evidence.cosine("references")[rows] > 0) & (evidence.days_ended[rows] == 0)
     for number, citation in evidence.query.citations.items():
-        chosen |= is_declared(citation) and numbers[rows] == number
+        chosen |= citation in DECLARED and numbers[rows] == number
     found: list[int] = rows[chosen][:_MANY].tolist()
     return found
 

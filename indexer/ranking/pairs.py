@@ -1,8 +1,6 @@
 """Sets the query beside each shortlisted candidate, as the first and the second of a pair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 from indexer.analysis.diffs import same_patch
 from indexer.model import PullRequest
@@ -12,33 +10,30 @@ from indexer.ranking.evidence import Evidence
 TRUNKS = {"main", "master", "trunk"}
 
 
-@dataclass(frozen=True)
 class Pair:
-    """`ours` is the query, and `theirs` is the candidate in one `row` of the evidence."""
+    """A pair holds the query as `ours`, and the candidate in one `row` of the evidence as `theirs`.
 
-    row: int
-    ours: Change
-    theirs: Change
-    others: Sequence[Change]  # the whole shortlist
+    Attributes:
+        others: The whole shortlist.
+        first: The earlier of the two. Work that is not yet submitted is always `second`.
+        other_base: Whether they were sent to different branches, or None when that is not known.
+        same_patch: Whether they add and remove the same lines.
+        identical: Whether they also do so at the same places, which the model is not told.
+        own_changes: The first and the second without the commits that both carry, unless that is all.
+    """
 
-    @cached_property
-    def asked_second(self) -> bool:
-        """Work that is not yet submitted comes after everything."""
-        return not 0 < self.ours.pull.number < self.theirs.pull.number
-
-    @property
-    def first(self) -> Change:
-        return self.theirs if self.asked_second else self.ours
-
-    @property
-    def second(self) -> Change:
-        return self.ours if self.asked_second else self.theirs
-
-    @cached_property
-    def shared_commits(self) -> set[str]:
-        return set(self.ours.pull.commit_fingerprints or ()).intersection(
-            self.theirs.pull.commit_fingerprints or ()
-        )
+    def __init__(self, row: int, ours: Change, theirs: Change, others: Sequence[Change]) -> None:
+        self.row, self.ours, self.theirs, self.others = row, ours, theirs, others
+        a, b = ours.pull, theirs.pull
+        self.asked_second = not 0 < a.number < b.number
+        self.first, self.second = self.own_changes = (theirs, ours) if self.asked_second else (ours, theirs)
+        self.other_base = are_other_bases(a.base, b.base)
+        self.same_patch = ours.has_patch_of(theirs)
+        paths = {file.path for file in ours.files}
+        self.identical = self.same_patch and same_patch(a.diff or "", b.diff or "", paths)
+        self.shared_commits = set(a.commit_fingerprints or ()).intersection(b.commit_fingerprints or ())
+        if self.shared_commits and not self.same_patch:
+            self.own_changes = self.first.without(self.second), self.second.without(self.first)
 
     @property
     def is_own(self) -> bool:
@@ -55,24 +50,6 @@ class Pair:
         if owner == self.ours.repo.path.partition("/")[0] and not (theirs.commit or name in TRUNKS):
             return theirs.is_open
         return (theirs.author or "?").lower() in (owner, (ours.author or "").lower())
-
-    @cached_property
-    def own_changes(self) -> tuple[Change, Change]:
-        """These are the first and the second without the commits that both carry, unless that is all."""
-        first, second = self.first, self.second
-        if not self.shared_commits or self.same_patch:
-            return first, second
-        return first.without(second), second.without(first)
-
-    @cached_property
-    def same_patch(self) -> bool:
-        return self.ours.has_patch_of(self.theirs)
-
-    @cached_property
-    def identical(self) -> bool:
-        """This is whether they also change those lines at the same places, which the model is not told."""
-        ours, theirs = self.ours.pull.diff or "", self.theirs.pull.diff or ""
-        return self.same_patch and same_patch(ours, theirs, {file.path for file in self.ours.files})
 
     def revert_of(self, change: Change) -> Change | None:
         """Return a merged pull request on the shortlist that undid a merged one."""
@@ -92,6 +69,11 @@ class Pair:
     def was_merged(self, change: Change) -> bool:
         """Return whether it was merged when the second was opened."""
         return change.pull.state == "merged" and self.had_ended(change)
+
+
+def are_other_bases(ours: str | None, theirs: str | None) -> bool | None:
+    """Say whether two base branches differ, or None if one is unknown. All names of a trunk are one."""
+    return ours != theirs and not {ours, theirs} <= TRUNKS if ours and theirs else None
 
 
 def is_unsubmitted(pull: PullRequest) -> bool:

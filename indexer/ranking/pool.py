@@ -5,7 +5,7 @@ under the frequencies of all, and against the best candidates of all.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,10 +45,9 @@ class _Pool:
     ) -> tuple[Bags, Floats, Ints]:
         """Return the best rows, their norms and their members' places. Only the first call searches."""
         if not self._best:
-            depth, bounds = max(limit, _DEPTH), [self._before] + [MAX_NUMBER + 1] * len(self.members)
-            each = [
-                retrieve(member, depth, bound) for member, bound in zip(self.members, bounds, strict=False)
-            ]
+            depth, (home, *others) = max(limit, _DEPTH), self.members
+            each = [retrieve(home, depth, self._before)]
+            each += [retrieve(other, depth, MAX_NUMBER + 1) for other in others]
             bags, places = join(each), np.arange(len(each)).repeat(list(map(len, each)))
             # True norms take a look-up in every member, so the first cut is made with no idf in them.
             rough = cosines(query, bags, inverse_norms(bags, np.zeros(1, int), 0)).sum(axis=1)
@@ -69,17 +68,24 @@ class _Pool:
 
 
 class _Member(History):
-    """Among a member's candidates, those of other members have the number -1. They are only rivals."""
+    """A member shares its history's snapshot, and searches through the pool.
+
+    Among its candidates, those of other members have the number -1. They are only rivals.
+    """
 
     def __init__(self, pool: _Pool, place: int) -> None:
         self._pool, self._place, self._own = pool, place, pool.members[place]
-        vars(self).update(vars(self._own))
+        super().__init__(self._own.store, self._own.repo, self._own.kind, self._own.snapshot)
         self.frequencies, self.rows = self._frequencies, self._rows
         self.candidates, self.nearest_text = self._candidates, self._nearest_text
 
     @property
     def size(self) -> int:
         return self._pool.size
+
+    @cached_property
+    def counterpart(self) -> History | None:
+        return self._own.counterpart
 
     def _frequencies(self, keys: Ints) -> Ints:
         everywhere = self._pool.frequencies(keys.astype(np.int64).tobytes())

@@ -119,10 +119,8 @@ class Explainer:
         return f"both change {_and_more(files[0], len(files))}" if files else None
 
     def _line(self, shared: Shared, row: int) -> str | None:
-        for field, verb, lines in (
-            ("added", "add", self._ours.added),
-            ("removed", "remove", self._ours.removed),
-        ):
+        sides = ("added", "add", self._ours.added), ("removed", "remove", self._ours.removed)
+        for field, verb, lines in sides:
             telling = (line for _, line in lines if _LETTERS.search(line))
             if self._evidence.cosine(field)[row] > 0.2 and (found := self._named(field, shared, telling)):
                 return f"both {verb}: {_excerpt(found[0])}"
@@ -169,7 +167,7 @@ class Explainer:
         words = {word.lower() for word in self._written}.union(*self._unspaced) - _stop_words("en")
         languages = _IN_LATIN if all(map(str.isascii, words)) else _LANGUAGES
         other = max(map(_stop_words, languages), key=lambda stop_words: len(stop_words & words))
-        return _with_english(other) if len(other & words) > 1 else _stop_words("en")
+        return other if len(other & words) > 1 else _stop_words("en")
 
     @cached_property
     def _written(self) -> list[str]:
@@ -178,16 +176,9 @@ class Explainer:
     @cached_property
     def _spaced(self) -> dict[int, str]:
         """These are the query's words that could tell a person something, by key."""
-        words = {
-            _word_key(word): word for word in reversed(self._written) if word.lower() not in self._stop_words
-        }
+        telling = (word for word in reversed(self._written) if word.lower() not in self._stop_words)
+        words = {_word_key(word): word for word in telling}
         return {key: words[key] for key in words.keys() & self._rare}
-
-
-def leftover(change: Change, other: Change) -> str | None:
-    """Name the plainest thing that `change` does and `other` does not."""
-    vague = None if change.files and other.files else "part of what it describes"
-    return next(differences(change, [other]), vague)
 
 
 def differences(change: Change, others: Sequence[Change]) -> Iterator[str]:
@@ -218,16 +209,12 @@ def _excerpt(line: str) -> str:
 
 @cache
 def _stop_words(language: str) -> frozenset[str]:
-    return frozenset(get_stop_words(language))
-
-
-@cache
-def _with_english(stop_words: frozenset[str]) -> frozenset[str]:
-    return stop_words | _stop_words("en")
+    """Return those of English together with those of a language."""
+    return frozenset([*get_stop_words("en"), *get_stop_words(language)])
 
 
 @lru_cache(maxsize=50_000)
 def _word_key(word: str) -> int:
-    """0 for what would not read as a word."""
+    """Return its key, or 0 for what would not read as a word."""
     terms = () if _NO_WORD.fullmatch(word.lower()) else token_terms(word)
     return term_key(FIELD["words"], terms[0]) if terms else 0

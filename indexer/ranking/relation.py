@@ -1,7 +1,9 @@
 """Measures what the trees read: how alike two pull requests are, and how they stand to each other."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from math import log, log1p
+from operator import eq
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from indexer.ranking import wording
 from indexer.ranking.changes import Change
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.likeness import Likeness
-from indexer.ranking.pairs import TRUNKS, Pair
+from indexer.ranking.pairs import Pair
 from indexer.ranking.query import term_frequencies
 
 Features = dict[str, float]
@@ -49,12 +51,6 @@ def relation_features(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pa
         }
         for pair, standing in zip(pairs, _standings(evidence, likeness, pairs), strict=True)
     ]
-
-
-def other_base(pair: Pair) -> bool | None:
-    """Return whether they were sent to different branches, or None when that is not known."""
-    bases = {pair.ours.pull.base, pair.theirs.pull.base}
-    return len(bases) > 1 and not bases <= TRUNKS if all(bases) else None
 
 
 def _standings(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[Features]:
@@ -98,7 +94,8 @@ def _fields(evidence: Evidence, pair: Pair) -> Features:
 def _circumstances(evidence: Evidence, pair: Pair) -> Features:
     first, second, row = pair.first.pull, pair.second.pull, pair.row
     dated = second.number and first.created_at and second.created_at
-    elsewhere, merged = other_base(pair), pair.was_merged(pair.first)
+    merged = pair.was_merged(pair.first)
+    alone = set(first.commit_fingerprints or ()) - pair.shared_commits
     return {
         "level": evidence.levels[row],
         "submitted": bool(second.number),
@@ -109,14 +106,12 @@ def _circumstances(evidence: Evidence, pair: Pair) -> Features:
         "first was closed": pair.had_ended(pair.first) and not merged,
         "same author": evidence.same_author[row],
         "bots": sum((pull.author or "").endswith("[bot]") for pull in (first, second)),
-        "other base": UNKNOWN if elsewhere is None else elsewhere,
+        "other base": UNKNOWN if pair.other_base is None else pair.other_base,
         "same head": bool(first.head) and first.head == second.head,
         "empty": (first.files == ()) + (second.files == ()),
         "same patch": pair.same_patch,
         "shared commits": len(pair.shared_commits),
-        "commits of the first alone": len({*(first.commit_fingerprints or ())} - pair.shared_commits)
-        if pair.shared_commits
-        else UNKNOWN,
+        "commits of the first alone": len(alone) if pair.shared_commits else UNKNOWN,
     }
 
 
@@ -142,7 +137,6 @@ def _wording(first: Change, second: Change) -> Features:
     a, b = first.title_terms, second.title_terms
     start = _common_start(a, b)
     pattern = start + _common_start(a[start:][::-1], b[start:][::-1])
-    only_first, only_second = first.title_words - second.title_words, second.title_words - first.title_words
     these, those = wording.figures(first.pull.title), wording.figures(second.pull.title)
     copied = sum(map(len, first.sentences & second.sentences))
     lengths = [sum(map(len, change.sentences)) for change in (first, second)]
@@ -152,10 +146,10 @@ def _wording(first: Change, second: Change) -> Features:
         "title: words of one pattern": pattern,
         "title: smaller slot": min(len(a), len(b)) - pattern,
         "title: larger slot": max(len(a), len(b)) - pattern,
-        "title: swapped words": min(len(only_first), len(only_second)),
-        "title: opposite": wording.are_opposite(only_first, only_second),
+        "title: swapped words": _swapped(first.title_words, second.title_words),
+        "title: opposite": wording.are_opposite(first.title_words, second.title_words),
         "title: sides with figures": bool(these) + bool(those),
-        "title: swapped figures": min(len({*these} - {*those}), len({*those} - {*these})),
+        "title: swapped figures": _swapped(set(these), set(those)),
         "title: same last figure": these[-1] == those[-1] if these and those else UNKNOWN,
         "bumps": bool(first.bump) + bool(second.bump),
         "same bump": first.bump == second.bump if first.bump and second.bump else UNKNOWN,
@@ -238,10 +232,12 @@ def _overlap(name: str, shared: int, first: int, second: int) -> Features:
     }
 
 
+def _swapped(ours: set[str], theirs: set[str]) -> int:
+    return min(len(ours - theirs), len(theirs - ours))
+
+
 def _common_start(ours: list[str], theirs: list[str]) -> int:
-    return next(
-        (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs))
-    )
+    return sum(takewhile(bool, map(eq, ours, theirs)))
 
 
 _NO_LINES = _lines(*[Change(PullRequest(title=""), Repository(key="", host="", path=""), (), [], ())] * 2)

@@ -7,8 +7,7 @@ from indexer.model import Relation, Verdict
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
 from indexer.ranking.pairs import Pair, is_unsubmitted
-from indexer.ranking.reasons import leftover
-from indexer.ranking.relation import other_base
+from indexer.ranking.reasons import differences
 from indexer.ranking.trees import Estimate
 
 LIKELY = 0.7
@@ -19,7 +18,8 @@ _SAME_ISSUE = 0.75  # and of an open pull request for the issue that unsubmitted
 _RELATED = 0.55  # the probability of some relation, from which a pair is called related
 _WIDER = 0.35  # the probability that the query does more, from which it is not called covered
 
-_DECLARED: dict[wording.Citation, Relation] = {
+# These ways of citing a pull request say how the two are related.
+DECLARED: dict[wording.Citation, Relation] = {
     "replaces": "resubmit",
     "builds on": "builds",
     "reverts": "builds",
@@ -41,11 +41,6 @@ def verdict_of(score: float, relation: Relation | None) -> Verdict | None:
     return "likely" if score >= LIKELY else "possible" if score >= POSSIBLE else relation and "related"
 
 
-def is_declared(citation: wording.Citation) -> bool:
-    """Return whether citing a pull request in this way says how the two are related."""
-    return citation in _DECLARED
-
-
 def judge(pair: Pair, estimate: Estimate) -> Judgement:
     """Decide what a pair is."""
     if pair.is_own:
@@ -60,7 +55,7 @@ def judge(pair: Pair, estimate: Estimate) -> Judgement:
 
 def _least(pair: Pair) -> float:
     """Return the score that plain facts assure. Whoever has sent nothing yet should hear of more of them."""
-    if pair.identical and other_base(pair) is False and not pair.had_ended(pair.first):
+    if pair.identical and pair.other_base is False and not pair.had_ended(pair.first):
         return _SAME_PATCH  # merging either empties the other
     if not is_unsubmitted(pair.ours.pull):
         return 0
@@ -75,22 +70,17 @@ def _stated(pair: Pair, estimate: Estimate) -> tuple[Relation, str] | None:
     """Return what the authors, or git, say outright."""
     ours, theirs = pair.ours, pair.theirs
     for one, other, subject in ((ours, theirs, "this one"), (theirs, ours, "it")):
-        how = (
-            "reverts"
-            if wording.reverts(one.pull, other.pull)
-            else one.citations.numbers.get(other.pull.number)
-        )
-        if how in _DECLARED:
-            return _DECLARED[how], f"{subject} {how} {_name(other)}"
+        if (how := one.citation_of(other)) in DECLARED:
+            return DECLARED[how], f"{subject} {how} {_name(other)}"
     if not _is_linked(estimate):
         return None
     revert = pair.revert_of(pair.first)
     if revert and revert is not pair.second and pair.was_merged(revert):
         return "builds", f"{_name(revert)} reverted {_name(pair.first)} in between"
-    if other_base(pair):
+    if pair.other_base:
         stacked = estimate.otherwise["builds"] > estimate.same + estimate.otherwise["backport"]
         return "builds" if stacked else "backport", f"sent to {theirs.pull.base}, not {ours.pull.base}"
-    if other_base(pair) is None and (wording.is_backport(ours.pull) or wording.is_backport(theirs.pull)):
+    if pair.other_base is None and (wording.is_backport(ours.pull) or wording.is_backport(theirs.pull)):
         return "backport", "one is a backport"
     return None
 
@@ -119,18 +109,20 @@ def _in_words(pair: Pair, relation: Relation) -> str:
         return "one is stacked on the other"
     if second.undoes(first):
         return "one reverts the other"
-    if wording.are_opposite(first.title_words - second.title_words, second.title_words - first.title_words):
+    if wording.are_opposite(first.title_words, second.title_words):
         return "the opposite change"
     return "one seems to build on the other"
 
 
 def _left(pair: Pair, estimate: Estimate) -> str | None:
+    """Name the plainest thing that the query does and the candidate does not."""
     if revert := pair.revert_of(pair.theirs):
         return f"all of it, since {_name(revert)} reverted {_name(pair.theirs)}"
     wider = estimate.second_is_wider if pair.asked_second else estimate.first_is_wider
     if wider < _WIDER or pair.identical:
         return None
-    return leftover(pair.ours, pair.theirs)
+    vague = None if pair.ours.files and pair.theirs.files else "part of what it describes"
+    return next(differences(pair.ours, [pair.theirs]), vague)
 
 
 def _name(change: Change) -> str:

@@ -81,7 +81,7 @@ class Bump(NamedTuple):
 
 
 class Citations(NamedTuple):
-    """What a pull request names: numbers in its own repository, and the issues anywhere that it closes."""
+    """These are the numbers that an item cites in its repository, and the issues anywhere that it closes."""
 
     numbers: dict[int, Citation]  # that may be of its own kind
     closes: set[str]  # such as "#12", "tracker#12" and "SHOP-12"
@@ -126,12 +126,6 @@ def without_numbers(pull: Record) -> Record:
     return structs.replace(pull, number=0, title=title, body=body, closes=None, head=None)
 
 
-def reverts(pull: PullRequest, other: PullRequest) -> bool:
-    """Return whether its title is the one that git gives to a revert of the other."""
-    title, theirs = pull.title.lower(), other.title.lower()
-    return title.count("revert") > theirs.count("revert") and len(theirs) > 5 and theirs in title
-
-
 def is_revert(pull: PullRequest) -> bool:
     return pull.title.lower().count("revert") % 2 == 1
 
@@ -154,10 +148,9 @@ def figures(title: str) -> list[str]:
 
 
 def are_opposite(ours: set[str], theirs: set[str]) -> bool:
-    """Return whether one set of terms holds a word such as "enable", and the other its opposite."""
-    return any(
-        (ours & one and theirs & other) or (ours & other and theirs & one) for one, other in _OPPOSITES
-    )
+    """Say whether only one set of terms holds a word such as "enable", and only the other its opposite."""
+    a, b = ours - theirs, theirs - ours
+    return any((a & one and b & other) or (a & other and b & one) for one, other in _OPPOSITES)
 
 
 def _without_zeros(version: str) -> str:

@@ -111,9 +111,11 @@ class Store(Protocol):
 class History:
     """A history is what the ranking reads: a repository, and a snapshot of its items of one kind."""
 
-    def __init__(self, store: Store, repo: Repository, kind: Kind = "pull") -> None:
+    def __init__(
+        self, store: Store, repo: Repository, kind: Kind = "pull", snapshot: Snapshot | None = None
+    ) -> None:
         self.repo, self.kind, self.collection = repo, kind, repo.collection(kind)
-        self.store, self.snapshot = store, (snapshot := store.snapshot(self.collection))
+        self.store, self.snapshot = store, (snapshot := snapshot or store.snapshot(self.collection))
         self.pulls, self.rows, self.frequencies = snapshot.pulls, snapshot.rows, snapshot.frequencies
         self.nearest_text, self.candidates = snapshot.nearest_text, snapshot.candidates
         self.marks = snapshot.marks

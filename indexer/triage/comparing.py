@@ -1,6 +1,6 @@
 """Sets items side by side, and suggests which to keep."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from threading import Thread
 
@@ -12,7 +12,7 @@ from indexer.errors import PrdupError, SourceError
 from indexer.forges import connect
 from indexer.forges.conventions import heading
 from indexer.forges.forge import MAX_STANDINGS, Standing
-from indexer.model import Mark, PullRequest
+from indexer.model import Live, Mark, PullRequest
 from indexer.ranking.changes import Change, read_changes
 from indexer.ranking.reasons import differences
 from indexer.stores.protocol import History
@@ -21,9 +21,11 @@ from indexer.triage.values import Comparison, Side
 
 LIVE_PATIENCE = 5  # seconds
 
+MergedBy = Mapping[str | None, int]  # how many of each author's pull requests have been merged
 
-def suggest_keeper(items: Sequence[PullRequest], merged_by: Mapping[str | None, int]) -> tuple[int, str]:
-    """Return the number to keep, and the reasons. `merged_by` counts each author's merged pull requests."""
+
+def suggest_keeper(items: Sequence[PullRequest], merged_by: MergedBy) -> tuple[int, str]:
+    """Return the number to keep, and the reasons."""
     if done := next((item for item in items if item.state == "merged"), None):
         return done.number, "merged already"
     if items[0].kind == "issue":
@@ -68,25 +70,18 @@ def fetch_standings(history: History, numbers: Sequence[int]) -> dict[int, Stand
 
 
 def compare(
-    history: History,
-    items: Sequence[PullRequest],
-    merged_by: Mapping[str | None, int],
-    today: Mapping[int, Standing],
+    history: History, items: Sequence[PullRequest], merged_by: MergedBy, today: Mapping[int, Standing]
 ) -> Comparison:
     """Describe each item beside the others, from what is stored and from how some stand today."""
     items = [_as_of(item, today[item.number].item) if item.number in today else item for item in items]
     rivals = [item for item in items if item.is_open or item.state == "merged"]
     keep, why = suggest_keeper(rivals, merged_by) if rivals and items[1:] else (None, None)
-    marks = marks_among(
-        history.store.metadata(history.collection).list(Mark).values(), [item.number for item in items]
-    )
+    made = history.store.metadata(history.collection).list(Mark)
+    marks, changes = marks_among(made.values(), [item.number for item in items]), read_changes(history, items)
     return Comparison(
         repo=history.repo.name,
         kind=history.kind,
-        sides=tuple(
-            replace(side, live=today[side.number].live) if side.number in today else side
-            for side in _sides(history, items, merged_by)
-        ),
+        sides=tuple(_side(change, changes, merged_by, today.get(change.pull.number)) for change in changes),
         keep=keep,
         why=why,
         marks=marks,
@@ -98,30 +93,27 @@ def _as_of(item: PullRequest, now: PullRequest) -> PullRequest:
     return replace(item, state=now.state, draft=now.draft, updated_at=now.updated_at)
 
 
-def _sides(
-    history: History, items: Sequence[PullRequest], merged_by: Mapping[str | None, int]
-) -> Iterator[Side]:
-    changes = read_changes(history, items)
-    for ours in changes:
-        item, others = ours.pull, [other for other in changes if other is not ours]
-        twins = [other.pull.number for other in others if _are_identical(ours, other)]
-        rivals = [other for other in others if other.pull.number not in twins]
-        changed = split_files(item.diff or "")
-        signs = [line[0] for _, text in changed for hunk in hunks(text) for line in hunk.lines]
-        paths = item.files if item.files is not None or not item.diff else [path for path, _ in changed]
-        yield Side(
-            *heading(history.repo, item),
-            created_at=item.created_at,
-            updated_at=item.updated_at,
-            draft=item.draft,
-            files=None if paths is None else len(paths),
-            added=None if item.diff is None else signs.count("+"),
-            removed=None if item.diff is None else signs.count("-"),
-            tests=None if paths is None else sum(map(is_test, paths)),
-            author_merged=merged_by.get(item.author, 0),
-            identical_to=tuple(twins),
-            only=tuple(differences(ours, rivals)) if rivals else (),
-        )
+def _side(ours: Change, sides: list[Change], merged_by: MergedBy, today: Standing | None) -> Side:
+    item, others = ours.pull, [other for other in sides if other is not ours]
+    twins = [other.pull.number for other in others if _are_identical(ours, other)]
+    rivals = [other for other in others if other.pull.number not in twins]
+    changed = split_files(item.diff or "")
+    signs = [line[0] for _, text in changed for hunk in hunks(text) for line in hunk.lines]
+    paths = item.files if item.files is not None or not item.diff else [path for path, _ in changed]
+    return Side(
+        *heading(ours.repo, item),
+        created_at=item.created_at,
+        updated_at=item.updated_at,
+        draft=item.draft,
+        files=None if paths is None else len(paths),
+        added=None if item.diff is None else signs.count("+"),
+        removed=None if item.diff is None else signs.count("-"),
+        tests=None if paths is None else sum(map(is_test, paths)),
+        author_merged=merged_by.get(item.author, 0),
+        identical_to=tuple(twins),
+        only=tuple(differences(ours, rivals)) if rivals else (),
+        live=today.live if today else Live(),
+    )
 
 
 def _are_identical(ours: Change, theirs: Change) -> bool:

@@ -81,15 +81,15 @@ class Decider:
         return (self._metadata.get(Steps, self._person or "") or Steps()).steps
 
     def mark(self, a: int, b: int, decision: Decision | None, seen: str | None) -> None:
-        both = f"{self._sign}{a} and {self._sign}{b}"
+        both, pair = f"{self._sign}{a} and {self._sign}{b}", (int(max(a, b)), int(min(a, b)))
         summary = f"marked {both} as {decision}" if decision else f"cleared the mark on {both}"
         with turn(self._metadata):
-            self._record(summary, (a, b), self._look((a, b), seen), {_ordered(a, b): decision})
+            self._record(summary, (a, b), self._marks_as_seen((a, b), seen), {pair: decision})
 
     def decide(self, choice: Choice, items: Mapping[int, Record]) -> Step:
         summary, wanted = _meaning(choice, items, self._sign)
         with turn(self._metadata):
-            held = self._look(choice.numbers, choice.seen)
+            held = self._marks_as_seen(choice.numbers, choice.seen)
             for mark in held if choice.seen is None else ():
                 if mark.by != self._person and wanted.get(_pair(mark), mark.decision) != mark.decision:
                     raise _conflict([mark], self._sign)
@@ -104,13 +104,13 @@ class Decider:
             if not step:
                 raise InputError("You have no decision to undo. Those on issues need --kind issue.")
             pairs = set(map(_pair, step.before + step.after))
-            held = {mark for mark in self._look(step.numbers, None) if _pair(mark) in pairs}
+            held = {mark for mark in self._marks_as_seen(step.numbers, None) if _pair(mark) in pairs}
             if held != set(step.after):
                 raise _conflict(held.difference(step.after), self._sign)
             self._write(step.after, step.before, [other for other in steps if other is not step])
         return step
 
-    def _look(self, numbers: Collection[int], seen: str | None) -> tuple[Mark, ...]:
+    def _marks_as_seen(self, numbers: Collection[int], seen: str | None) -> tuple[Mark, ...]:
         held = marks_among(self._metadata.list(Mark).values(), numbers)
         if seen not in (None, state_of(held)):
             raise _conflict(held, self._sign)
@@ -183,10 +183,6 @@ def _conflict(marks: Collection[Mark], sign: str) -> ConflictError:
 
 def _listed(numbers: Iterable[int], sign: str) -> str:
     return ", ".join(f"{sign}{number}" for number in numbers)
-
-
-def _ordered(a: int, b: int) -> Pair:
-    return int(max(a, b)), int(min(a, b))
 
 
 def _pair(mark: Mark) -> Pair:

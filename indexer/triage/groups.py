@@ -1,12 +1,12 @@
 """Decides which open items belong together: first from the findings alone, and then under people's marks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from itertools import combinations
 
 from indexer.model import Link
 from indexer.ranking.fixes import is_umbrella
-from indexer.ranking.pairs import TRUNKS
+from indexer.ranking.pairs import are_other_bases
 from indexer.stores.protocol import History, Marks
 from indexer.triage.findings import Findings
 
@@ -34,6 +34,10 @@ class Partition:
         self._sets |= dict.fromkeys(few, many)
         return True
 
+    def sets_of(self, numbers: Iterable[int]) -> list[list[int]]:
+        """Return the sets that hold these numbers. Each is ascending, and so are their first members."""
+        return [sorted(self[first]) for first in sorted({min(self[number]) for number in numbers})]
+
 
 def cluster(links: Collection[Link]) -> Partition:
     """A likely link joins two groups only when most of their members are linked, so that no chain forms."""
@@ -45,14 +49,13 @@ def cluster(links: Collection[Link]) -> Partition:
     def are_loose(few: set[int], many: set[int]) -> bool:
         return sum(len(alike[x] & many) for x in few) <= len(few) * min(len(many) / 2, _ENOUGH_LINKS)
 
-    for link in sorted(links, key=lambda link: -link.match.score):
-        # Only the later of two open items is pointed at the earlier.
-        if link.match.verdict == "likely" and link.match.number < link.pull.number:
-            groups.join(link.pull.number, link.match.number, are_loose)
+    for ours, theirs in _strongest_first(link for link in links if link.match.verdict == "likely"):
+        if theirs < ours:  # only the later of two open items is pointed at the earlier
+            groups.join(ours, theirs, are_loose)
     return groups
 
 
-class Issues:
+class SharedIssues:
     """These are the issues that several open pull requests close, as rivals or as parts of an umbrella."""
 
     def __init__(self, history: History, findings: Findings, numbers: Iterable[int]) -> None:
@@ -63,10 +66,8 @@ class Issues:
                     closing[issue].append(number)
         self._findings = findings
         self._closing = {issue: closing[issue] for issue in sorted(closing) if closing[issue][1:]}
-        self._umbrellas = {
-            *filter(self._takes_many, self._closing),
-            *_declared_umbrellas(history, self._closing),
-        }
+        self._umbrellas = _declared_umbrellas(history, self._closing)
+        self._umbrellas.update(filter(self._takes_many, self._closing))
 
     def are_siblings(self, link: Link) -> bool:
         """Return whether two that seem alike do different parts of one umbrella, in different files."""
@@ -97,11 +98,9 @@ class Issues:
     def _could_compete(self, a: int, b: int) -> bool:
         """A backport or a stacked branch is wanted too, and two issues must not become one group."""
         ours, theirs = self._findings.open[a], self._findings.open[b]
-        bases = {self._findings.items[number].base for number in (a, b)} - {None}
         other_issues = ours.closes and theirs.closes and ours.closes.isdisjoint(theirs.closes)
-        return not (other_issues or b in ours.apart or a in theirs.apart) and (
-            len(bases) < 2 or bases <= TRUNKS
-        )
+        other_bases = are_other_bases(self._findings.items[a].base, self._findings.items[b].base)
+        return not (other_issues or other_bases or b in ours.apart or a in theirs.apart)
 
 
 def under_marks(family: Collection[int], links: Iterable[Link], marks: Marks) -> list[list[int]]:
@@ -111,18 +110,20 @@ def under_marks(family: Collection[int], links: Iterable[Link], marks: Marks) ->
         return any(y in many and mark == "distinct" for x in few for y, mark in marks.get(x, {}).items())
 
     parts = Partition()
-    pairs = [
-        (link.pull.number, link.match.number) for link in sorted(links, key=lambda link: -link.match.score)
-    ]
-    for a, b in pairs:
+    for a, b in _strongest_first(links):
         parts.join(a, b, are_distinct)
-    for a, b in combinations(sorted({min(parts[number]) for number in family}), 2):
-        parts.join(a, b, are_distinct)
-    return [sorted(parts[number]) for number in sorted(family) if number == min(parts[number])]
+    for one, other in combinations(parts.sets_of(family), 2):
+        parts.join(one[0], other[0], are_distinct)
+    return parts.sets_of(family)
 
 
-def _declared_umbrellas(history: History, issues: Iterable[str]) -> Iterator[str]:
-    """Yield the indexed issues whose title or list of tasks says that they are umbrellas."""
+def _strongest_first(links: Iterable[Link]) -> list[tuple[int, int]]:
+    return [(link.pull.number, link.match.number) for link in sorted(links, key=lambda one: -one.match.score)]
+
+
+def _declared_umbrellas(history: History, issues: Iterable[str]) -> set[str]:
+    """Return the indexed issues whose title or list of tasks says that they are umbrellas."""
     own = [int(issue[1:]) for issue in issues if issue.startswith("#")]
-    if own and (indexed := history.counterpart):
-        yield from (f"#{n}" for n, issue in indexed.pulls(own).items() if is_umbrella(indexed, issue))
+    if not (own and (indexed := history.counterpart)):
+        return set()
+    return {f"#{number}" for number, issue in indexed.pulls(own).items() if is_umbrella(indexed, issue)}

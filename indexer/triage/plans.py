@@ -58,9 +58,7 @@ class Planner:
         if not undo:
             self._check_keeper()
         items = self.history.pulls(sorted(set(numbers or self._begun()) - {self.keeper.number}))
-        targets = (
-            self._undoing(item) if undo else self._resolving(item) for _, item in sorted(items.items())
-        )
+        targets = map(self._undoing if undo else self._resolving, (items[number] for number in sorted(items)))
         return Resolution(self.kept, tuple(targets), undo)
 
     def plan_group(self, scan: Scan) -> Resolution:

@@ -26,7 +26,7 @@ from indexer.stores.protocol import History
 from indexer.triage.comparing import suggest_keeper
 from indexer.triage.decisions import marks_among, state_of
 from indexer.triage.findings import Findings, summaries
-from indexer.triage.groups import Issues, Partition, cluster, under_marks
+from indexer.triage.groups import Partition, SharedIssues, cluster, under_marks
 from indexer.triage.settings import fits, is_by, is_ignored, is_ignored_match
 from indexer.triage.values import Filters
 
@@ -72,23 +72,21 @@ class Queue:
 
     def _groups(self) -> Iterator[Group]:
         """A family is a group as found. Marks then join and split families, whose parts keep their place."""
-        issues = Issues(self._history, self._findings, self._open if self._history.kind == "pull" else ())
+        pulls = self._open if self._history.kind == "pull" else ()
+        issues = SharedIssues(self._history, self._findings, pulls)
         families = cluster([link for link in self._between(self._open) if not issues.are_siblings(link)])
         for (a, b), issue in issues.join_rivals(families).items():
             self._links[a].setdefault(b, self._stated(a, b, POSSIBLE, "possible", f"both close {issue}"))
         places: dict[int, int] = {}
-        for family in self._each(families):
+        for family in families.sets_of(self._open):
             places |= dict.fromkeys(family, self._place(family))
         for number in self._open:
             self._apply_marks(number, families)
-        for family in self._each(families):
+        for family in families.sets_of(self._open):
             place = min(places[number] for number in family)
             for members in under_marks(family, self._between(family), self._marks):
                 if members[1:] or self._merged(members[0]):
                     yield self._group(members, place)
-
-    def _each(self, families: Partition) -> list[set[int]]:
-        return [families[number] for number in self._open if number == min(families[number])]
 
     def _found(self, number: int, settings: Settings) -> dict[int, Link]:
         own, name = self._items[number], self._history.repo.name
@@ -105,18 +103,16 @@ class Queue:
                 self._links[number][other] = self._stated(number, other, 1, "likely", "marked as a duplicate")
         families.join(number, min(self._same[number] & self._links.keys()))
 
-    def _place(self, family: set[int]) -> int:
-        """This reads the links before any mark is applied."""
-        links = [*self._between(family), *(link for number in family for link in self._merged(number))]
-        sure = any(link.match.score >= _SURE for link in links)
-        tiers = {"possible": 2, "partly-covered": 3}
-        tier = tiers.get(self._verdict(sorted(family)), 0 if sure else 1)
+    def _place(self, family: list[int]) -> int:
+        """Return where a family stands in the queue. Call this before any mark is applied."""
+        sure = any(link.match.score >= _SURE for link in self._between(family) + self._merged(*family))
+        tier = {"possible": 2, "partly-covered": 3}.get(self._verdict(family), 0 if sure else 1)
         return (tier + 1) * (MAX_NUMBER + 1) - max(family)
 
     def _group(self, members: list[int], place: int) -> Group:
         links = self._between(members)
         merged: dict[int, Link] = {}
-        for link in sorted((link for number in members for link in self._merged(number)), key=_by_cover):
+        for link in self._merged(*members):
             merged.setdefault(link.match.number, link)
         cover, numbers = self._cover(members), (*members, *sorted(merged))
         keep, why = suggest_keeper([self._items[number] for number in members], self._findings.merged_by)
@@ -148,15 +144,12 @@ class Queue:
 
     def _cover(self, members: list[int]) -> int | None:
         """Return a merged one that covers each member, or else a member that does all of its work."""
-        links = sorted((link for number in members for link in self._merged(number)), key=_by_cover)
+        links = self._merged(*members)
+        covering = [link for link in self._between(members) if link.match.covers]
         for merged in dict.fromkeys(link.match.number for link in links):
             own = [link for link in links if link.match.number == merged]
             covered = {link.pull.number for link in own}
-            covered |= {
-                link.pull.number
-                for link in self._between(members)
-                if link.match.covers and link.match.number in covered
-            }
+            covered |= {link.pull.number for link in covering if link.match.number in covered}
             denied = any(self._marks.get(number, {}).get(merged) == "distinct" for number in members)
             if all(link.match.covers for link in own) and covered.issuperset(members) and not denied:
                 return merged
@@ -176,18 +169,17 @@ class Queue:
         inside = set(numbers)
         return [link for a in sorted(inside) for b, link in self._links[a].items() if b in inside]
 
-    def _merged(self, number: int) -> list[Link]:
-        """Return an item's likely links to merged ones. Those that cover it come first."""
-        links = self._links[number].values()
+    def _merged(self, *numbers: int) -> list[Link]:
+        """Return some items' likely links to merged ones: first those that cover, and then the strongest."""
+        links = (link for number in numbers for link in self._links[number].values())
         likely = (link for link in links if (link.match.verdict, link.match.state) == ("likely", "merged"))
-        return sorted(likely, key=_by_cover)
+        return sorted(likely, key=lambda link: (not link.match.covers, -link.match.score))
 
     def _stated(self, number: int, other: int, score: float, verdict: Verdict, reason: str) -> Link:
         """Return a link that rests on what somebody said."""
         theirs = heading(self._history.repo, self._items[other])
-        return Link(
-            self._heading(number), Match(*theirs, score, verdict, {}, (reason,), None, verdict == "likely")
-        )
+        match = Match(*theirs, score, verdict, {}, (reason,), covers=verdict == "likely")
+        return Link(self._heading(number), match)
 
     def _heading(self, number: int) -> Heading:
         return Heading(*heading(self._history.repo, self._items[number]))
@@ -200,7 +192,3 @@ class Queue:
             and (not path or any(fits(file, [path]) for file in item.files or ()))
             for item in (self._items[pull.number] for pull in group.pulls)
         )
-
-
-def _by_cover(link: Link) -> tuple[bool, float]:
-    return not link.match.covers, -link.match.score

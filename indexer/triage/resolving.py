@@ -6,6 +6,7 @@ note, says which steps are still to take.
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -30,6 +31,7 @@ class Resolver:
     def __init__(self, planner: Planner, forge: Forge, store: Callable[[list[Record]], object]) -> None:
         self._planner, self._forge, self._store, self._metadata = planner, forge, store, planner.metadata
         self._repo, self._kind, self._keep = planner.history.repo, planner.keeper.kind, planner.keeper.number
+        self._standings = partial(forge.standings, self._repo, self._kind)
 
     def carry_out(self, confirmed: Confirmation) -> Iterator[Target]:
         """Yield what became of each confirmed item. One that fails stops no other."""
@@ -40,9 +42,9 @@ class Resolver:
                     try:
                         if outage:
                             raise outage
-                        if target.status == "planned" and target.seen != seen:
-                            raise _SkipError("its plan is not the one that was confirmed. Look again")
                         if target.status == "planned":
+                            if target.seen != seen:
+                                raise _SkipError("its plan is not the one that was confirmed. Look again")
                             (self._undo if confirmed.undo else self._resolve)(target)
                             target = replace(target, status="done")
                     except _SkipError as reason:
@@ -62,7 +64,7 @@ class Resolver:
             if target.comment:
                 comment = OwnComment(self._forge, *place, MARKER)
                 comment.publish(comment.copies(comments), target.comment)
-            if not _has(now, target.label):
+            if not _has_label(now, target.label):
                 self._forge.set_label(*place, target.label, on=True)
             if target.close:
                 self._forge.close_as_duplicate(*place, self._keep)
@@ -70,10 +72,7 @@ class Resolver:
         self._metadata.put(replace(closing, done=True), str(number))
 
     def _reread(self, number: int) -> Standing:
-        keeper, found = (
-            self._planner.keeper,
-            self._forge.standings(self._repo, self._kind, [self._keep, number]),
-        )
+        keeper, found = self._planner.keeper, self._standings([self._keep, number])
         if not (kept := found.get(self._keep)) or number not in found:
             raise _SkipError(f"{self._planner.sign}{number if kept else self._keep} is gone")
         if kept.item.state == "closed" and keeper.state != "closed":
@@ -86,7 +85,7 @@ class Resolver:
         """Return the note of what is being done to an item, unless it has changed. Store it if it is new."""
         number, item = target.number, now.item
         closing = self._metadata.get(Closing, str(number))
-        if closing and closing.close and now.our_closing not in (None, closing.our_closing):
+        if closing and closing.close and _was_closed_by_us(now, closing):
             if item.is_open:
                 raise _SkipError("somebody has reopened it")
             return closing
@@ -109,7 +108,7 @@ class Resolver:
             or Closing(
                 keep=self._keep,
                 label=target.label,
-                had_label=_has(now, target.label),
+                had_label=_has_label(now, target.label),
                 before=before,
                 after=before if before and before.keep == self._keep else ours,
             ),
@@ -127,14 +126,10 @@ class Resolver:
         number, place = target.number, (self._repo, self._kind, target.number)
         if not (closing := self._metadata.get(Closing, str(number))):
             return
-        if now := self._forge.standings(self._repo, self._kind, [number]).get(number):
-            if (
-                target.close
-                and now.item.state == "closed"
-                and now.our_closing not in (None, closing.our_closing)
-            ):
+        if now := self._standings([number]).get(number):
+            if target.close and now.item.state == "closed" and _was_closed_by_us(now, closing):
                 self._forge.reopen(*place)
-            if _has(now, target.label):
+            if _has_label(now, target.label):
                 self._forge.set_label(*place, target.label, on=False)
             comment = OwnComment(self._forge, *place, MARKER)
             if target.comment and (copies := comment.copies()):
@@ -147,8 +142,7 @@ class Resolver:
 
     def _refresh(self, number: int) -> None:
         """Store what our own steps have changed. On Gitea, citing the keeper moves its date too."""
-        found = self._forge.standings(self._repo, self._kind, [self._keep, number])
-        self._store([one.item for one in found.values()])
+        self._store([one.item for one in self._standings([self._keep, number]).values()])
 
 
 def _differs(stored: Record, now: Standing) -> bool:
@@ -157,5 +151,9 @@ def _differs(stored: Record, now: Standing) -> bool:
     return any(old not in (None, new) for old, new in pairs)
 
 
-def _has(now: Standing, label: str) -> bool:
+def _was_closed_by_us(now: Standing, since: Closing) -> bool:
+    return now.our_closing not in (None, since.our_closing)
+
+
+def _has_label(now: Standing, label: str) -> bool:
     return label.lower() in map(str.lower, now.labels)
