@@ -101,6 +101,10 @@ class Grant(Struct, frozen=True):
     created_at: Moment
     resolve: bool = False  # whether it may have the service comment, label and close on the forge
 
+    @property
+    def access(self) -> str:
+        return "resolve" if self.resolve else "write" if self.write else "read"
+
     def covers(self, repo: Repository) -> bool:
         return not {repo.key, owner_scope(repo.host, repo.path), "*"}.isdisjoint(self.scopes)
 

@@ -4,22 +4,24 @@ from collections import Counter
 
 import click
 
-from indexer.cli.display import Cell, number_cell, print_json, printable, say, show_table
-from indexer.cli.options import json_option, kind_option, parse_number, repo_argument, with_index
+from indexer.cli import options
+from indexer.cli.display import Cell, Row, number_cell, print_json, printable, say, show_table
+from indexer.cli.options import parse_number, with_api
+from indexer.errors import InputError, SourceError
 from indexer.interface import Api, cite
 from indexer.model import Kind
 from indexer.triage.values import Resolution
 
 
 @click.command()
-@repo_argument
-@click.argument("numbers", nargs=-1, metavar="[NUMBER]...", type=parse_number)
+@options.repo
+@options.numbers()
 @click.option("--keep", type=parse_number, required=True, metavar="N", help="The one to go ahead with.")
 @click.option("--post", is_flag=True, help="Write to the forge. Without it, only print the plan.")
 @click.option("--undo", is_flag=True, help="Reopen, and take back the label, the comment and the mark.")
-@kind_option("What the numbers are, where a forge numbers the two apart.")
-@json_option
-@with_index
+@options.kind_of_numbers
+@options.json
+@with_api
 def resolve(
     index: Api,
     repo: str,
@@ -38,9 +40,7 @@ def resolve(
     """
     plan = index.plan(repo, keep, numbers, kind=kind, undo=undo)
     if not (plan.targets or undo):
-        raise click.ClickException(
-            f"{repo}{cite(plan.keep)} has no others in its group. Name the ones to close."
-        )
+        raise InputError(f"{repo}{cite(plan.keep)} has no others in its group. Name the ones to close.")
     if not as_json:
         _show_plan(plan)
     planned = " ".join(map(str, plan.confirmation.seen))
@@ -58,32 +58,19 @@ def resolve(
     flags = f"{f' --kind {kind}' if kind else ''}{' --undo' if undo else ''}"
     command = f"prdup resolve {repo} --keep {keep} {planned}{flags} --post"
     if counts["failed"]:
-        raise click.ClickException(f"{summary} To finish: {command}")
+        raise SourceError(f"{summary} To finish: {command}")
     say(f"{summary} Nothing was changed. To do it: {command}" if counts["planned"] else summary)
 
 
 def _show_plan(plan: Resolution) -> None:
-    repo = plan.keep.repo
-    rows: list[list[Cell | str]] = [
-        [
-            "was kept" if plan.undo else "keep",
-            number_cell(repo, plan.keep),
-            plan.keep.author or "",
-            plan.keep.title,
-        ]
-    ]
+    repo, keep = plan.keep.repo, plan.keep
+    action = "was kept" if plan.undo else "keep"
+    rows: list[Row] = [[action, number_cell(repo, keep), keep.author or "", keep.title]]
     comments: dict[str, list[str]] = {}
     for target in plan.targets:
-        action = (
-            "skip"
-            if target.status == "skipped"
-            else "undo"
-            if plan.undo
-            else "close"
-            if target.close
-            else "label"
-        )
-        title = Cell(target.title, notes=[*filter(None, (target.why, target.note))])
+        action = "undo" if plan.undo else "close" if target.close else "label"
+        action = "skip" if target.status == "skipped" else action
+        title = Cell(target.title, notes=(target.why, target.note))
         rows.append([action, number_cell(repo, target), target.author or "", title])
         if target.comment:
             comments.setdefault(target.comment, []).append(cite(target))

@@ -5,30 +5,24 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
+from indexer.cli import options
 from indexer.cli.display import print_json, say, show_table
-from indexer.cli.options import (
-    json_option,
-    kind_option,
-    numbers_argument,
-    parse_number,
-    repo_argument,
-    with_index,
-)
+from indexer.cli.options import parse_number, with_api
 from indexer.interface import Api
 from indexer.model import Decision, Kind
 from indexer.triage.values import Choice
 
 
 @click.command()
-@repo_argument
-@numbers_argument
+@options.repo
+@options.numbers(required=True, metavar="NUMBER...")
 @click.option(
     "--keep", type=parse_number, metavar="N", help="Keep this one, and mark the rest as duplicates."
 )
 @click.option("--take-out", type=parse_number, metavar="N", help="This one does not belong in the group.")
 @click.option("--dismiss", is_flag=True, help="None of them duplicates another.")
-@kind_option("What the numbers are, where a forge numbers the two apart.")
-@with_index
+@options.kind_of_numbers
+@with_api
 def decide(
     index: Api,
     repo: str,
@@ -50,14 +44,14 @@ def decide(
 
 
 @click.command()
-@repo_argument
+@options.repo
 @click.argument("a", type=parse_number)
 @click.argument("b", type=parse_number)
 @click.option("--duplicate", is_flag=True, help="They make the same change, or report the same thing.")
 @click.option("--distinct", is_flag=True, help="They do not; stop suggesting it.")
 @click.option("--clear", is_flag=True, help="Forget the mark.")
-@kind_option("What the numbers are, where a forge numbers the two apart.")
-@with_index
+@options.kind_of_numbers
+@with_api
 def mark(
     index: Api, repo: str, a: int, b: int, duplicate: bool, distinct: bool, clear: bool, kind: Kind | None
 ) -> None:
@@ -75,9 +69,9 @@ def mark(
 
 
 @click.command()
-@repo_argument
-@kind_option("Whether it was on pull requests, which is the default, or on issues.", "pull")
-@with_index
+@options.repo
+@options.kind("Whether it was on pull requests, which is the default, or on issues.", "pull")
+@with_api
 def undo(index: Api, repo: str, kind: Kind) -> None:
     """Take back your latest decision or mark. Run it again for the one before.
 
@@ -88,7 +82,7 @@ def undo(index: Api, repo: str, kind: Kind) -> None:
 
 
 @click.command()
-@repo_argument
+@options.repo
 @click.option(
     "--ignore-path", "ignore_paths", multiple=True, metavar="PATTERN", help="Repeatable. '' for none."
 )
@@ -101,9 +95,9 @@ def undo(index: Api, repo: str, kind: Kind) -> None:
 @click.option("--closing-comment", metavar="TEXT", help="What `resolve` says to each other author.")
 @click.option("--label", metavar="NAME", help="The label that `resolve` adds.")
 @click.option("--close/--label-only", default=None, help="Whether `resolve` closes, or only labels.")
-@json_option
-@with_index
-def settings(index: Api, repo: str, as_json: bool, **options: Any) -> None:
+@options.json
+@with_api
+def settings(index: Api, repo: str, as_json: bool, **given: Any) -> None:
     """Show or change a repository's settings. Everyone who shares the index shares them.
 
     \b
@@ -111,7 +105,7 @@ def settings(index: Api, repo: str, as_json: bool, **options: Any) -> None:
     """
     changes = {
         name: tuple(filter(None, value)) if isinstance(value, tuple) else value
-        for name, value in options.items()
+        for name, value in given.items()
         if value not in (None, ())
     }
     current = index.settings(repo, **changes)

@@ -29,6 +29,9 @@ class Cell(NamedTuple):
     notes: Sequence[str] = ()  # dim lines under the text of the last column
 
 
+Row = Sequence[Cell | str]
+
+
 def number_cell(repo: str, item: Heading) -> Cell:
     return Cell(cite(item, repo), item.url)
 
@@ -57,7 +60,7 @@ def print_json(*values: object) -> None:
         sys.stdout.buffer.write(line + b"\n")
 
 
-def show_table(columns: Sequence[str], rows: Sequence[Sequence[Cell | str]], *, title: str = "") -> None:
+def show_table(columns: Sequence[str], rows: Sequence[Row], *, title: str = "") -> None:
     """Print a table. A column whose name ends in ">" is aligned right, and a terminal wraps the last one."""
     names = [name.rstrip(">") for name in columns]
     table = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in (names, *rows)]
@@ -68,7 +71,8 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[Cell | str]], *, 
         first, *more = _wrapped(row[-1].text, indent)
         cells = [*row[:-1], row[-1]._replace(text=first)]
         lines.append("  ".join(map(_aligned, cells, widths, columns)).rstrip())
-        more += [click.style(line, dim=True) for note in row[-1].notes for line in _wrapped(note, indent)]
+        notes = filter(None, row[-1].notes)
+        more += [click.style(line, dim=True) for note in notes for line in _wrapped(note, indent)]
         lines += [indent + line for line in more]
     click.echo("\n".join(lines), color=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
 

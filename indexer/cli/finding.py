@@ -10,34 +10,12 @@ import click
 from msgspec.structs import replace
 
 import indexer
-from indexer import refs
+from indexer import interface, refs
+from indexer.cli import options
 from indexer.cli.display import NUMBERS, Cell, number_cell, print_json, printable, say, say_notes, show_table
-from indexer.cli.options import (
-    HERE,
-    caught_up,
-    complete_repo,
-    json_option,
-    kind_option,
-    offline_option,
-    parse_name,
-    parse_ref,
-    parse_repo,
-    with_index,
-)
+from indexer.cli.options import HERE, caught_up, complete_repo, parse_name, parse_ref, parse_repo, with_api
 from indexer.errors import NoWorkError
-from indexer.interface import (
-    NOUNS,
-    Api,
-    Threshold,
-    cite,
-    counted,
-    decision,
-    duplicates,
-    is_close,
-    link_word,
-    work_on,
-    worth_listing,
-)
+from indexer.interface import NOUNS, Api, Threshold, cite, counted
 from indexer.model import MAX_K, Answer, Kind, Match, Method, PullRequest
 
 _DUPLICATE = 3
@@ -62,7 +40,7 @@ _LONGEST_LOGIN = 40
     envvar=_PUSHED,
     help="Search by this branch's commits, and not by the working tree.",
 )
-@kind_option("What the text is, by default a pull request. Also a number, where a forge numbers them apart.")
+@options.kind("What the text is, by default a pull request. Also a number, where a forge numbers them apart.")
 @click.option("-k", default=10, show_default=True, type=click.IntRange(1, MAX_K), help="Matches to list.")
 @click.option("--earlier", is_flag=True, help="Only duplicates with lower numbers.")
 @click.option(
@@ -80,9 +58,9 @@ _LONGEST_LOGIN = 40
 @click.option(
     "--threshold", type=click.Choice(get_args(Threshold)), help="Check, and fail from this verdict up."
 )
-@offline_option
-@json_option
-@with_index
+@options.offline
+@options.json
+@with_api
 def find(
     index: Api,
     targets: tuple[str, ...],
@@ -122,9 +100,8 @@ def find(
     if bool(asked) == (branch or title is not None or body is not None):
         raise click.UsageError("Give either numbers, or words, --title, --body or --branch.")
     if branch:
-        answers = _check_branch(
-            index, repo, offline, head, base=base, title=title, body=body, kind=kind, **search
-        )
+        work = {"base": base, "title": title, "body": body, "kind": kind}
+        answers = _check_branch(index, offline, repo=repo, head=head, **work, **search)
     else:
         repo = repo or indexer.repo_of_clone(index)
         ask, signed = partial(index.answer, repo, **search), asked and "#" in "".join(targets)
@@ -144,8 +121,8 @@ def find(
     say_notes(*(answer.freshness for answer in answers))
     if threshold:
         sys.stdout.flush()
-        click.echo(decision(answers, threshold), err=as_json)
-        if any(duplicates(answer, threshold) for answer in answers):
+        click.echo(interface.decision(answers, threshold), err=as_json)
+        if any(interface.duplicates(answer, threshold) for answer in answers):
             raise click.exceptions.Exit(_DUPLICATE)
 
 
@@ -174,13 +151,9 @@ def _body(body: str | None, body_file: str | None) -> str | None:
     return read_text(body_file)
 
 
-def _check_branch(
-    index: Api, repo: str | None, offline: bool, head: str | None, **options: Any
-) -> list[Answer]:
+def _check_branch(index: Api, offline: bool, *, head: str | None, **search: Any) -> list[Answer]:
     try:
-        found = caught_up(
-            index, offline, lambda: indexer.check_branch(index, repo=repo, head=head, **options)
-        )
+        found = caught_up(index, offline, lambda: indexer.check_branch(index, head=head, **search))
     except NoWorkError:
         if not head:
             raise
@@ -203,15 +176,15 @@ def _show(answer: Answer, method: Method) -> None:
         say(f"Nothing is close. No {NOUNS[answer.kind]} in {repo} is like {asked}.")
     else:
         if method == "full" and not any(match.verdict for match in answer.matches):
-            close = any(map(is_close, answer.matches))
+            close = any(map(interface.is_close, answer.matches))
             say(f"{'No duplicate was found' if close else 'Nothing is close'}. These are only the nearest.")
         _show_matches(repo, answer.matches, title)
     # Only the full method looks at the other kind.
     if method == "full" and (answer.kind == "issue" or answer.issues):
         if answer.matches:
             click.echo()
-        title = work_on(answer) if answer.kind == "issue" else "Open issues that it may fix"
-        _show_matches(repo, worth_listing(answer), title, counterparts=True)
+        title = interface.work_on(answer) if answer.kind == "issue" else "Open issues that it may fix"
+        _show_matches(repo, interface.worth_listing(answer), title, counterparts=True)
 
 
 def _show_matches(repo: str, matches: Sequence[Match], title: str, *, counterparts: bool = False) -> None:
@@ -220,7 +193,7 @@ def _show_matches(repo: str, matches: Sequence[Match], title: str, *, counterpar
         return
     columns: dict[str, Sequence[Cell | str | None]] = {
         NUMBERS[matches[0].kind]: [number_cell(repo, match) for match in matches],
-        "Link": [link_word(match) for match in matches if counterparts],
+        "Link": [interface.link_word(match) for match in matches if counterparts],
         "Score>": [f"{match.score:.2f}" for match in matches],
         "Verdict": [match.verdict for match in matches],
         "State": [match.state or "unknown" for match in matches],
@@ -233,4 +206,4 @@ def _show_matches(repo: str, matches: Sequence[Match], title: str, *, counterpar
 
 def _explained(match: Match) -> Cell:
     fields = ", ".join(f"{name} {cosine:.2f}" for name, cosine in match.fields.items())
-    return Cell(match.title, notes=[*filter(None, (*match.reasons, fields)), match.url])
+    return Cell(match.title, notes=[*match.reasons, fields, match.url])

@@ -5,23 +5,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import click
 
 import indexer
+from indexer.cli import options
 from indexer.cli.display import print_json, say, show_table
-from indexer.cli.options import (
-    complete_repo,
-    json_option,
-    kind_option,
-    name_argument,
-    no_diffs_option,
-    parse_name,
-    parse_number,
-    parse_repo,
-    repo_argument,
-    with_index,
-)
+from indexer.cli.options import parse_name, parse_repo, with_api, with_index
 from indexer.cli.progress import progress, watching
 from indexer.errors import InputError, SourceError
 from indexer.forges.conventions import CONVENTIONS
@@ -43,7 +34,7 @@ def _as_typed(name: str) -> str:
 
 
 @click.command("index")
-@click.argument("repo", metavar="[OWNER[/NAME]]", type=_as_typed, shell_complete=complete_repo)
+@options.name(type=_as_typed)
 @click.option(
     "--file",
     "files",
@@ -58,24 +49,21 @@ def _as_typed(name: str) -> str:
     type=click.Path(path_type=Path),
     help="Read refs/pull/*/head of a clone: commits, files and diffs.",
 )
-@no_diffs_option
+@options.no_diffs
 @click.option("--issues/--no-issues", default=None, help="Whether to read issues too. A sync remembers it.")
 @click.option("--from-start", is_flag=True, help="Read everything again. Marks and settings stay.")
 @click.option(
     "--forge", type=click.Choice(list(CONVENTIONS)), help="What the host is, and that your token is for it."
 )
 @click.option("--api-url", metavar="URL", help="The forge's API, if it is not in the usual place.")
-@with_index
+@with_api
 def index_command(
     index: "indexer.Index",
     repo: str,
     files: Sequence[str],
     clone: Path | None,
-    no_diffs: bool,
     issues: bool | None,
-    from_start: bool,
-    forge: str | None,
-    api_url: str | None,
+    **sync: Any,
 ) -> None:
     """Index the pull requests and issues of a repository, or of all an owner's. By default, from the forge.
 
@@ -86,7 +74,7 @@ def index_command(
       prdup index rails/rails --git ~/src/rails
       prdup index acme/shop --file pulls.jsonl.gz
     """
-    if (files or clone) and (no_diffs or forge or api_url or from_start):
+    if (files or clone) and any(sync.values()):
         raise click.UsageError(
             "--no-diffs, --from-start, --forge and --api-url are for a sync, not for --file or --git."
         )
@@ -97,27 +85,14 @@ def index_command(
         with watching() as watcher:
             changes = indexer.index_clone(index, repo, clone, watcher=watcher)
         _report(repo, changes)
-    if not (files or clone):
-        from indexer.sync.owners import sync_named
-
-        options = {"forge": forge, "api_url": api_url, "issues": issues, "from_start": from_start}
-        with watching() as watcher:
-            done = sync_named(index, repo, diffs=not no_diffs, watcher=watcher, **options)
-        if isinstance(done, indexer.OwnerSynced):
-            report_owner(done)
-            raise_failures(done.failed)
-            return
-        _report(done.repo, done.text)
-        if read := done.diffs and done.diffs.added + done.diffs.updated:
-            say(f"{done.repo}: read {counted(read, 'diff')}.")
+    elif not files:
+        _sync(index, repo, issues=issues, **sync)
 
 
 @click.command()
-@click.argument(
-    "repo", metavar="[OWNER[/NAME]]", required=False, type=parse_name, shell_complete=complete_repo
-)
-@json_option
-@with_index
+@options.name(required=False)
+@options.json
+@with_api
 def status(index: Api, repo: str | None, as_json: bool) -> None:
     """Show how complete and how fresh each repository is.
 
@@ -135,8 +110,8 @@ def status(index: Api, repo: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@repo_argument
-@kind_option("Only pull requests, or only issues.")
+@options.repo
+@options.kind("Only pull requests, or only issues.")
 @with_index
 def export(index: "indexer.Index", repo: str, kind: Kind | None) -> None:
     """Print every record, with the marks and settings. `index --file` reads them back.
@@ -149,9 +124,9 @@ def export(index: "indexer.Index", repo: str, kind: Kind | None) -> None:
 
 
 @click.command()
-@name_argument
-@click.argument("numbers", nargs=-1, metavar="[NUMBER...]", type=parse_number)
-@kind_option("What the numbers are, where a forge numbers the two apart.")
+@options.name()
+@options.numbers()
+@options.kind_of_numbers
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @with_index
 def remove(index: "indexer.Index", repo: str, numbers: tuple[int, ...], kind: Kind | None, yes: bool) -> None:
@@ -177,6 +152,20 @@ def remove(index: "indexer.Index", repo: str, numbers: tuple[int, ...], kind: Ki
     removed = index.remove(repo, numbers or None, kind=kind)
     issues = held.issues - (index.status(repo)[0].issues if numbers else 0)
     say(f"{repo}: removed {_items(removed - issues, issues)}.")
+
+
+def _sync(index: "indexer.Index", name: str, *, no_diffs: bool, **sync: Any) -> None:
+    from indexer.sync.owners import sync_named
+
+    with watching() as watcher:
+        done = sync_named(index, name, diffs=not no_diffs, watcher=watcher, **sync)
+    if isinstance(done, indexer.OwnerSynced):
+        report_owner(done)
+        raise_failures(done.failed)
+    else:
+        _report(done.repo, done.text)
+        if read := done.diffs and done.diffs.added + done.diffs.updated:
+            say(f"{done.repo}: read {counted(read, 'diff')}.")
 
 
 def report_owner(done: "indexer.OwnerSynced") -> None:
@@ -219,25 +208,17 @@ def _report(repo: str, changes: Changes) -> None:
 
 
 def _row(status: Status) -> list[str]:
-    counts = (status.diffs, status.issues, status.open_issues, status.marks)
-    still_open = f"{status.open - status.unknown:,}" + (
-        f" ({status.unknown:,} unknown)" if status.unknown else ""
-    )
-    return [
-        status.repo,
-        f"{status.pulls:,}",
-        still_open,
-        *(f"{count:,}" for count in counts),
-        _when(status.indexed_at),
-        _sync(status),
-    ]
+    counts = (f"{count:,}" for count in (status.diffs, status.issues, status.open_issues, status.marks))
+    unknown = f" ({status.unknown:,} unknown)" if status.unknown else ""
+    pulls = (f"{status.pulls:,}", f"{status.open - status.unknown:,}{unknown}")
+    return [status.repo, *pulls, *counts, _when(status.indexed_at), _sync_state(status)]
 
 
 def _when(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment else "-"
 
 
-def _sync(status: Status) -> str:
+def _sync_state(status: Status) -> str:
     if status.missing_since:
         return f"not found since {_when(status.missing_since)}"
     if status.synced_at:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -18,10 +18,8 @@ from indexer.interface import Api
 from indexer.model import Kind
 
 Found = TypeVar("Found")
+Command = Callable[..., None]
 
-# The commands, by the names of their functions, that need no more than `Api` has.
-_READERS = ("find", "scan", "show", "status", "mcp")
-_REMOTE = (*_READERS, "decide", "mark", "undo", "resolve", "settings", "index_command")
 _WRITTEN = "prdup.numbers"  # where the context keeps them as they were typed
 HERE = "."  # stands for the repository of the clone
 
@@ -58,30 +56,28 @@ def complete_repo(context: click.Context, _: click.Parameter, typed: str) -> lis
     return []
 
 
-repo_argument = click.argument(
-    "repo",
-    metavar="[OWNER/NAME]",
-    type=lambda value: value if value == HERE else parse_repo(value),
-    shell_complete=complete_repo,
-)
-name_argument = click.argument(
-    "repo", metavar="[OWNER[/NAME]]", type=parse_name, shell_complete=complete_repo
-)
-no_diffs_option = click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
-numbers_argument = click.argument("numbers", nargs=-1, required=True, metavar="NUMBER...", type=parse_number)
-offline_option = click.option(
-    "--offline", is_flag=True, help="Read nothing from the forge, however old the index."
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
-
-
-def kind_option(text: str, default: Kind | None = None) -> Callable[[Callable[..., None]], Any]:
+def kind(text: str, default: Kind | None = None) -> Callable[[Command], Any]:
     return click.option("--kind", type=click.Choice(get_args(Kind)), default=default, help=text)
 
 
-def with_index(command: Callable[..., None]) -> Callable[..., None]:
+name = partial(
+    click.argument, "repo", metavar="[OWNER[/NAME]]", type=parse_name, shell_complete=complete_repo
+)
+repo = name(metavar="[OWNER/NAME]", type=lambda value: value if value == HERE else parse_repo(value))
+numbers = partial(click.argument, "numbers", nargs=-1, metavar="[NUMBER]...", type=parse_number)
+kind_of_numbers = kind("What the numbers are, where a forge numbers the two apart.")
+no_diffs = click.option("--no-diffs", is_flag=True, help="Sync the text only, and keep no clone.")
+offline = click.option("--offline", is_flag=True, help="Read nothing from the forge, however old the index.")
+json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one value a line.")
+
+
+def with_api(command: Command) -> Command:
     """Add --store and --server, and pass the open `Index` or `RemoteIndex` as the first argument."""
-    can_be_remote = command.__name__ in _REMOTE
+    return with_index(command, can_be_remote=True)
+
+
+def with_index(command: Command, *, can_be_remote: bool = False) -> Command:
+    """Add --store, and pass the open `Index` as the first argument."""
 
     @click.option(
         "--store",
@@ -107,34 +103,31 @@ def with_index(command: Callable[..., None]) -> Callable[..., None]:
             )
         with _open(store, server) as index:
             try:
-                command(index, **_with_kind(index, _with_repo(index, options)))
+                command(index, **_completed(index, options))
             except UnknownCloneError as error:
                 if command.__name__ == "index_command":
                     return command(index, **options | {"repo": error.repo})
                 if server or command.__name__ == "remove" or not _offer_to_index(error.repo, store):
                     raise
-                command(index, **_with_kind(index, _with_repo(index, options)))
+                command(index, **_completed(index, options))
 
     return run
 
 
 def caught_up(index: Api, offline: bool, ask: Callable[[], Found]) -> Found:
     """Ask, and if the answer is stale, catch up and ask again. So a fresh index pays nothing."""
-    while True:
-        found = ask()
-        answer: Any = getattr(found, "answer", found)
-        freshness = answer.freshness
-        if offline or not (
-            freshness and freshness.stale and freshness.synced and isinstance(index, indexer.Index)
-        ):
-            return found
-        # Those that `--in OWNER` brings may be hundreds, so they are left to `prdup index OWNER`.
-        named = (answer.repo, *click.get_current_context().params.get("also_in", ()))
-        if not any(name.endswith(freshness.repo) for name in named):
-            return found
-        with watching() as watcher:
-            if not indexer.catch_up(index, freshness.repo, watcher=watcher):
-                return found
+    found = ask()
+    answer: Any = getattr(found, "answer", found)
+    age = answer.freshness
+    if offline or not (age and age.stale and age.synced and isinstance(index, indexer.Index)):
+        return found
+    # Those that `--in OWNER` brings may be hundreds, so they are left to `prdup index OWNER`.
+    named = (answer.repo, *click.get_current_context().params.get("also_in", ()))
+    if not any(name.endswith(age.repo) for name in named):
+        return found
+    with watching() as watcher:
+        has_news = indexer.catch_up(index, age.repo, watcher=watcher)
+    return caught_up(index, offline, ask) if has_news else found
 
 
 def fill_in_repo(context: click.Context, command: click.Command, words: list[str]) -> list[str]:
@@ -151,14 +144,10 @@ def fill_in_repo(context: click.Context, command: click.Command, words: list[str
     return words if context.resilient_parsing else [HERE, *words]
 
 
-def _with_repo(index: Api, options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("repo") != HERE:
-        return options
-    return options | {"repo": indexer.repo_of_clone(index, options.get("clone") or HERE)}
-
-
-def _with_kind(index: Api, options: dict[str, Any]) -> dict[str, Any]:
-    """Where the kinds are numbered apart, let the signs give the kind. Guess none to close or to remove."""
+def _completed(index: Api, options: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the clone's repository, and the kind that the signs give. Guess none to close or to remove."""
+    if options.get("repo") == HERE:
+        options = options | {"repo": indexer.repo_of_clone(index, options.get("clone") or HERE)}
     context = click.get_current_context()
     if not ("kind" in options and (written := context.meta.get(_WRITTEN))):
         return options

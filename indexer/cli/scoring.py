@@ -5,15 +5,16 @@ from typing import get_args
 import click
 
 import indexer
+from indexer.cli import options
 from indexer.cli.display import print_json, say, show_table
-from indexer.cli.options import json_option, kind_option, repo_argument, with_index
+from indexer.cli.options import with_index
 from indexer.cli.progress import progress
 from indexer.interface import NOUNS, counted
 from indexer.model import Kind, Method
 
 
 @click.command("eval")
-@repo_argument
+@options.repo
 @click.argument("file", metavar="[PAIRS.csv]", required=False, type=click.Path(allow_dash=True))
 @click.option(
     "--method",
@@ -22,8 +23,8 @@ from indexer.model import Kind, Method
     type=click.Choice(get_args(Method)),
     help="Repeatable. Default: all.",
 )
-@kind_option("Score pairs of pull requests, which is the default, or of issues.", "pull")
-@json_option
+@options.kind("Score pairs of pull requests, which is the default, or of issues.", "pull")
+@options.json
 @with_index
 def evaluate(
     index: "indexer.Index",

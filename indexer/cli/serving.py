@@ -10,16 +10,10 @@ from typing import TYPE_CHECKING
 import click
 
 from indexer.access import Tokens
+from indexer.cli import options
 from indexer.cli.display import print_json, printable, say, show_table
 from indexer.cli.indexing import raise_failures, report_owner
-from indexer.cli.options import (
-    json_option,
-    kind_option,
-    name_argument,
-    no_diffs_option,
-    parse_repo,
-    with_index,
-)
+from indexer.cli.options import parse_repo, with_api, with_index
 from indexer.cli.progress import watching
 from indexer.errors import SourceError
 from indexer.interface import NOUNS, Api, counted
@@ -49,7 +43,7 @@ if TYPE_CHECKING:
     metavar="OWNER/NAME",
     help="Let anyone search it, while its forge says that it is public. Repeatable.",
 )
-@no_diffs_option
+@options.no_diffs
 @with_index
 def serve(
     index: "Index", host: str, port: int, sync_every: int, public: tuple[str, ...], no_diffs: bool
@@ -68,7 +62,7 @@ def serve(
 
 
 @click.command()
-@with_index
+@with_api
 def mcp(index: Api) -> None:
     """Let a coding agent search, over MCP on stdin and stdout. It only reads.
 
@@ -132,7 +126,7 @@ def create_token(
 
 
 @token.command("list")
-@json_option
+@options.json
 @with_index
 def list_tokens(index: "Index", as_json: bool) -> None:
     """Show what each token reaches.
@@ -144,15 +138,7 @@ def list_tokens(index: "Index", as_json: bool) -> None:
     if as_json:
         print_json(*grants)
     elif grants:
-        rows = [
-            [
-                g.name,
-                "resolve" if g.resolve else "write" if g.write else "read",
-                f"{g.created_at:%Y-%m-%d}",
-                ", ".join(g.scopes),
-            ]
-            for g in grants
-        ]
+        rows = [[one.name, one.access, f"{one.created_at:%Y-%m-%d}", ", ".join(one.scopes)] for one in grants]
         show_table(["Name", "Access", "Created", "Repositories"], rows)
     else:
         say("There are no tokens. Run `prdup token create NAME --repo OWNER/NAME`.")
@@ -172,7 +158,7 @@ def revoke_token(index: "Index", name: str) -> None:
 
 
 @click.command()
-@name_argument
+@options.name()
 @click.option("--post", is_flag=True, help="Write to the forge. Without it, only print what would change.")
 @click.option(
     "--since",
@@ -181,8 +167,8 @@ def revoke_token(index: "Index", name: str) -> None:
     help="Cover those opened from this day on. Default: from a day before the first run.",
 )
 @click.option("--enable/--disable", default=None, help="Turn the comments of `prdup serve` on or off.")
-@kind_option("Each kind has its own settings. Default: pull.", "pull")
-@no_diffs_option
+@options.kind("Each kind has its own settings. Default: pull.", "pull")
+@options.no_diffs
 @with_index
 def comment(
     index: "Index",
@@ -243,7 +229,7 @@ def comment(
 @click.option("--post", is_flag=True, envvar="INPUT_POST", help="Comment. Without it, only report.")
 @click.option("--issues/--no-issues", default=True, envvar="INPUT_ISSUES", help="Cover issues too, or not.")
 def action(store: Path, post: bool, issues: bool) -> None:
-    """Report or comment in a job of GitHub Actions, as its event allows. `action.yml` runs it.
+    """Report or comment in a workflow's job, as its event allows. `action.yml` runs it.
 
     \b
       prdup action --store "$RUNNER_TEMP/prdup" --post

@@ -8,17 +8,9 @@ from typing import Any, get_args
 import click
 
 from indexer.bot import markdown
-from indexer.cli.display import NUMBERS, Cell, number_cell, print_json, say, say_notes, show_table
-from indexer.cli.options import (
-    caught_up,
-    json_option,
-    kind_option,
-    name_argument,
-    numbers_argument,
-    offline_option,
-    repo_argument,
-    with_index,
-)
+from indexer.cli import options
+from indexer.cli.display import NUMBERS, Cell, Row, number_cell, print_json, say, say_notes, show_table
+from indexer.cli.options import caught_up, with_api
 from indexer.cli.progress import progress
 from indexer.forges.conventions import sign_of
 from indexer.interface import NOUNS, Api, cite, counted, counted_open
@@ -30,8 +22,8 @@ _SHOWN_MEMBERS = 8
 
 
 @click.command()
-@name_argument
-@kind_option("Scan pull requests, which is the default, or issues.", "pull")
+@options.name()
+@options.kind("Scan pull requests, which is the default, or issues.", "pull")
 @click.option(
     "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Opened from this day on."
 )
@@ -40,10 +32,10 @@ _SHOWN_MEMBERS = 8
 @click.option("--verdict", type=click.Choice(get_args(GroupVerdict)), help="With this verdict.")
 @click.option("--all", "whole", is_flag=True, help="Print the whole queue, and the decided groups.")
 @click.option("--fresh", is_flag=True, help="Rank everything again, and not just what has changed.")
-@offline_option
-@json_option
+@options.offline
+@options.json
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
-@with_index
+@with_api
 def scan(
     index: Api,
     repo: str,
@@ -53,7 +45,7 @@ def scan(
     offline: bool,
     as_json: bool,
     as_markdown: bool,
-    **options: Any,
+    **filters: Any,
 ) -> None:
     """List the groups of duplicates that are left to decide, the surest and newest first.
 
@@ -68,7 +60,7 @@ def scan(
     def ask(name: str) -> Scan:
         with progress(f"Scanning {name}") as advance:
             day = since and since.replace(tzinfo=UTC)
-            return index.scan(name, kind=kind, since=day, on_progress=advance, **options)
+            return index.scan(name, kind=kind, since=day, on_progress=advance, **filters)
 
     statuses, listed, behind = index.select(repo), 0, 0
     is_one = len(statuses) == 1
@@ -90,11 +82,11 @@ def scan(
 
 
 @click.command()
-@repo_argument
-@numbers_argument
-@kind_option("What the numbers are, where a forge numbers the two apart.")
-@json_option
-@with_index
+@options.repo
+@options.numbers(required=True, metavar="NUMBER...")
+@options.kind_of_numbers
+@options.json
+@with_api
 def show(index: Api, repo: str, numbers: tuple[int, ...], kind: Kind | None, as_json: bool) -> None:
     """Describe one item, or compare several and suggest which to keep.
 
@@ -152,7 +144,7 @@ def _advice(group: Group) -> str:
 def _show_queue(found: Scan, whole: bool, prefix: str) -> None:
     hidden = 0
     for title, groups in _sections(found, whole).items():
-        rows: list[list[Cell | str]] = []
+        rows: list[Row] = []
         for group in (shown := groups if whole else groups[: _SHOWN[title]]):
             entries = list(_entries(group, None if whole else _SHOWN_MEMBERS))
             rows += [
@@ -186,19 +178,11 @@ def _markdown(found: Scan, whole: bool) -> Iterator[str]:
 
 def _show_comparison(comparison: Comparison) -> None:
     sides, numbers = comparison.sides, NUMBERS[comparison.kind]
-    facts = [_facts(side) for side in sides]
-    show_table(
-        [numbers, *facts[0]],
-        [[number_cell(comparison.repo, side), *own.values()] for side, own in zip(sides, facts, strict=True)],
-    )
+    cells = {side: number_cell(comparison.repo, side) for side in sides}
+    show_table([numbers, *_facts(sides[0])], [[cells[side], *_facts(side).values()] for side in sides])
     click.echo()
-    show_table(
-        [numbers, "Title"],
-        [
-            [number_cell(comparison.repo, side), Cell(side.title, notes=[*_notes(comparison, side)])]
-            for side in sides
-        ],
-    )
+    titles = [[cells[side], Cell(side.title, notes=[*_notes(comparison, side)])] for side in sides]
+    show_table([numbers, "Title"], titles)
     if comparison.keep:
         click.echo(f"\nIf they are duplicates, keep {sign_of(sides[0])}{comparison.keep}: {comparison.why}.")
 
