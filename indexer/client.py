@@ -18,12 +18,8 @@ T = TypeVar("T")
 
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:[1-9]\d{0,4})?(/[^@?#]*)?", re.IGNORECASE)
 _TIMEOUTS = (10, 3600)  # to connect, and for an upload to be indexed
-_ERRORS: dict[int, type[PrdupError]] = {
-    404: NotIndexedError,
-    409: ConflictError,
-    413: InputError,
-    422: InputError,
-}
+STATUSES: dict[type[PrdupError], int] = {NotIndexedError: 404, ConflictError: 409, InputError: 422}
+_ERRORS = {status: error for error, status in STATUSES.items()} | {413: InputError}
 
 
 class Marking(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

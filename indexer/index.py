@@ -48,7 +48,7 @@ from indexer.triage.findings import KeptScan
 from indexer.triage.plans import Planner
 from indexer.triage.queue import Queue
 from indexer.triage.resolving import Resolver
-from indexer.triage.settings import update_settings
+from indexer.triage.settings import only_ignore, update_settings
 from indexer.triage.values import Choice, Comparison, Confirmation, Filters, Resolution, Step
 
 _WRITE_PATIENCE = 60
@@ -295,6 +295,10 @@ class Index:
             repo: An indexed repository.
             changes: New values for some fields of `Settings`, such as `ignore_bots=True`.
         """
+        if not (self._may_resolve or only_ignore(changes)):
+            raise InputError(
+                "This token may change only what is ignored. The rest need one made with --resolve."
+            )
         return update_settings(self.metadata(self.catalog.resolve(repo)), changes)
 
     def marks(self, repo: str, *, kind: Kind = "pull") -> list[Mark]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError
@@ -58,6 +58,7 @@ from indexer.records import storable, write
 from indexer.refs import parse_repo
 from indexer.stores.codec import DamagedRecordError, decisions
 from indexer.stores.protocol import Store
+from indexer.triage.settings import only_ignore
 
 # To carry a family, name it here. An import replaces an entry only with one whose `at` is later.
 _DECISIONS: tuple[type[Value], ...] = (ClearedMark, Mark)  # which a write token may bring
@@ -272,9 +273,8 @@ def _cut(value: Any) -> Any:
 
 def _only_ignores(value: Value) -> bool:
     """Say whether these are settings that a write token could make, which change nothing that is posted."""
-    chosen = msgspec.to_builtins(value).items() if isinstance(value, Settings) else ()
-    usual = msgspec.to_builtins(Settings())
-    return bool(chosen) and all(name.startswith("ignore_") or usual[name] == own for name, own in chosen)
+    changed = (name for name, usual in asdict(Settings()).items() if getattr(value, name) != usual)
+    return isinstance(value, Settings) and only_ignore(changed)
 
 
 def _slot(value: Value, name: str) -> Slot:

@@ -1,8 +1,8 @@
 """Runs the analyzer of `mappings/analyzer.json` in Python. The search server makes the same terms."""
 
 import re
-from functools import lru_cache
 
+from indexer.analysis.caching import text_cache
 from indexer.analysis.definition import BIGRAM_PATTERN, STOP_WORDS, TOKEN_PATTERN, UNSTEMMED_PATTERN
 from indexer.analysis.stems import stem
 
@@ -26,7 +26,7 @@ def tokenize(text: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
-@lru_cache(maxsize=200_000)
+@text_cache(200_000)
 def token_terms(token: str) -> tuple[str, ...]:
     """Return the one term of a token, or none for a stop word."""
     word = token.lower()

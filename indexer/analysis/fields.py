@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 from indexer.analysis.analyzer import token_terms
+from indexer.analysis.caching import text_cache
 from indexer.analysis.parts import IDENTIFIER
 from indexer.analysis.reports import error_terms
 
@@ -22,7 +22,7 @@ class Field(NamedTuple):
     damped: bool = True  # a count is weighted as 1 + ln(count)
 
 
-@lru_cache(maxsize=200_000)
+@text_cache(200_000)
 def words(token: str) -> tuple[str, ...]:
     """Return the terms of a token, of the identifiers in it, and of the words in those."""
     terms = token_terms(token)

@@ -1,7 +1,8 @@
 """Tells source files from tests, changelogs and generated files, by their paths and headers."""
 
 import re
-from functools import lru_cache
+
+from indexer.analysis.caching import text_cache
 
 HEADER_LINES = 20  # room for a licence above the notice
 
@@ -30,7 +31,7 @@ _CHANGELOG = re.compile(
 )
 
 
-@lru_cache(maxsize=100_000)
+@text_cache(100_000)
 def is_generated(path: str) -> bool:
     """Return whether the path is one that tools write in any project, such as a lock file's."""
     return bool(_GENERATED.search(path))
@@ -45,7 +46,7 @@ def is_test(path: str) -> bool:
     return bool(_TEST.search(path))
 
 
-@lru_cache(maxsize=100_000)
+@text_cache(100_000)
 def is_source(path: str) -> bool:
     """Return whether the path is neither a test's nor a changelog's."""
     return not (is_test(path) or _CHANGELOG.search(path))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from indexer.analysis.bags import Bags, Floats, Ints, field_of, join
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.tfidf import Vector, cosines, inverse_norms
-from indexer.model import MAX_NUMBER, PullRequest
+from indexer.model import AFTER_ALL, PullRequest
 from indexer.stores.protocol import History
 
 _DEPTH = 200  # the fewest rows that are retrieved from all members together
@@ -21,7 +21,7 @@ _CHANCE = 3  # so many items may share a rare word
 _NUMBERED = [FIELD["references"], FIELD["period"]]  # #12 is something else in each repository
 
 
-def pooled(histories: Sequence[History], number: int = 0, before: int = MAX_NUMBER + 1) -> Sequence[History]:
+def pooled(histories: Sequence[History], number: int = 0, before: int = AFTER_ALL) -> Sequence[History]:
     """Return the histories as one query should see them. `number` and `before` are its own in the first."""
     if len(histories) < 2:
         return histories
@@ -47,7 +47,7 @@ class _Pool:
         if not self._best:
             depth, (home, *others) = max(limit, _DEPTH), self.members
             each = [retrieve(home, depth, self._before)]
-            each += [retrieve(other, depth, MAX_NUMBER + 1) for other in others]
+            each += [retrieve(other, depth, AFTER_ALL) for other in others]
             bags, places = join(each), np.arange(len(each)).repeat(list(map(len, each)))
             # True norms take a look-up in every member, so the first cut is made with no idf in them.
             rough = cosines(query, bags, inverse_norms(bags, np.zeros(1, int), 0)).sum(axis=1)

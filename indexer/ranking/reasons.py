@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 import numpy as np
 from stop_words import get_stop_words
 
 from indexer.analysis.analyzer import token_terms
 from indexer.analysis.bags import field_of, term_key, term_keys
+from indexer.analysis.caching import text_cache
 from indexer.analysis.definition import ANALYZER
 from indexer.analysis.fields import FIELD
 from indexer.analysis.parts import place_path
@@ -213,7 +214,7 @@ def _stop_words(language: str) -> frozenset[str]:
     return frozenset([*get_stop_words("en"), *get_stop_words(language)])
 
 
-@lru_cache(maxsize=50_000)
+@text_cache(50_000)
 def _word_key(word: str) -> int:
     """Return its key, or 0 for what would not read as a word."""
     terms = () if _NO_WORD.fullmatch(word.lower()) else token_terms(word)

@@ -6,7 +6,7 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import Annotated, Any
 
-from litestar import Router, delete, get, patch, post, put
+from litestar import Litestar, Router, delete, get, patch, post, put
 from litestar.concurrency import sync_to_thread
 from litestar.di import NamedDependency, Provide
 from litestar.exceptions import PermissionDeniedException
@@ -17,7 +17,6 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from indexer.client import Marking, Problem
-from indexer.errors import InputError
 from indexer.forges import site_type
 from indexer.model import (
     MAX_K,
@@ -56,6 +55,12 @@ _PROBLEMS = {
 
 Search = NamedDependency[dict[str, Any]]
 Which = Annotated[Kind | None, QueryParameter(description="What the query or the numbers are.")]
+Seen = Annotated[str | None, QueryParameter(description="The `state` of the pair's comparison.")]
+Fetch = Annotated[bool, QueryParameter(description="Read it from the forge if it is not indexed.")]
+Live = Annotated[bool, QueryParameter(description="Ask the forge how they stand today.")]
+Numbers = Annotated[list[int], QueryParameter(name="number", description="Once for each item.")]
+Others = Annotated[tuple[int, ...], QueryParameter(name="number", description="Default: its group.")]
+Only = Annotated[str, QueryParameter(description="Only this OWNER or OWNER/NAME.")]
 
 
 def problems(*statuses: int) -> dict[int, ResponseSpec]:
@@ -77,17 +82,21 @@ _RESOLVES: dict[str, Any] = _DECIDES | {
     "responses": _WRITES,
 }
 
-Seen = Annotated[str | None, QueryParameter(description="The `state` of the pair's comparison.")]
-
 
 class Draft(PullRequest, frozen=True, kw_only=True, gc=False, forbid_unknown_fields=True):
-    """A draft is work that is not indexed. Give any of `title`, `body`, `files` and `diff`."""
+    """A draft is work that is not indexed. Give any of `title`, `body`, `files` and `diff`, or a record."""
 
     title: Annotated[str, Meta(max_length=MAX_TITLE, examples=["Round the cart total once"])] = ""
     kind: Kind = "pull"
 
     def as_pull(self) -> PullRequest:
         return PullRequest(**{name: getattr(self, name) for name in PullRequest.__struct_fields__})
+
+
+def document_draft(app: Litestar) -> None:
+    """List only the fields that a query is made of. The rest are taken so that any record can be sent."""
+    draft: Any = (app.openapi_schema.components.schemas or {})[Draft.__name__]
+    draft.properties = {name: draft.properties[name] for name in ("title", "body", "files", "diff", "kind")}
 
 
 class _FileOperation(Operation):
@@ -111,14 +120,7 @@ async def _search(
 
 
 @get(REPO + "/pulls/{number:str}/duplicates", responses=_READS, sync_to_thread=True)
-def find_by_number(
-    request: HttpRequest,
-    number: Number,
-    search: Search,
-    fetch: Annotated[
-        bool, QueryParameter(description="Read it from the forge if it is not indexed.")
-    ] = False,
-) -> Answer:
+def find_by_number(request: HttpRequest, number: Number, search: Search, fetch: Fetch = False) -> Answer:
     """Find the duplicates of a pull request or issue, and the pull requests that address an issue."""
     return request.state.index.answer(request.state.repo, number, fetch=fetch, **search)
 
@@ -149,12 +151,7 @@ async def scan(
 
 
 @get(REPO + "/comparison", responses=_READS, sync_to_thread=True)
-def compare(
-    request: HttpRequest,
-    numbers: Annotated[list[int], QueryParameter(name="number", description="Once for each item.")],
-    kind: Which = None,
-    live: Annotated[bool, QueryParameter(description="Ask the forge how they stand today.")] = True,
-) -> Comparison:
+def compare(request: HttpRequest, numbers: Numbers, kind: Which = None, live: Live = True) -> Comparison:
     """Set items side by side, and suggest which to keep."""
     return request.state.index.compare(request.state.repo, numbers, kind=kind, live=live)
 
@@ -189,9 +186,7 @@ def undo(request: HttpRequest, step: FromQuery[str | None] = None, kind: FromQue
 def plan(
     request: HttpRequest,
     keep: FromQuery[int],
-    numbers: Annotated[
-        tuple[int, ...], QueryParameter(name="number", description="Default: its group.")
-    ] = (),
+    numbers: Others = (),
     kind: Which = None,
     undo: FromQuery[bool] = False,
 ) -> Resolution:
@@ -214,9 +209,6 @@ def read_settings(request: HttpRequest) -> Settings:
 @patch(REPO + "/settings", writes=True, request_max_body_size=MB, responses=_WRITES, sync_to_thread=True)
 def change_settings(request: HttpRequest, data: JSONBody[dict[str, Any]]) -> Settings:
     """Change some settings. Those that do not start with `ignore_` need the right to resolve."""
-    if not request.state.grant.resolve and not all(name.startswith("ignore_") for name in data):
-        # The others decide what is written on the forge, which is more than a write token allows.
-        raise InputError("This token may change only what is ignored. The rest need one made with --resolve.")
     return request.state.index.settings(request.state.repo, **data)
 
 
@@ -243,10 +235,7 @@ async def upload(request: HttpRequest) -> Changes:
 
 
 @get("/", responses=problems(401, 404, 422, 503), sync_to_thread=True)
-def list_repositories(
-    request: HttpRequest,
-    name: Annotated[str, QueryParameter(description="Only this OWNER or OWNER/NAME.")] = "",
-) -> list[Status]:
+def list_repositories(request: HttpRequest, name: Only = "") -> list[Status]:
     """Say how complete and how fresh each of the token's repositories is."""
     return request.state.index.select(name) if name else request.state.index.status()
 

@@ -26,19 +26,12 @@ from litestar.types import ASGIApp, HTTPScope, Message, Receive, Send
 from litestar.utils import normalize_path
 
 from indexer.access import Tokens
-from indexer.client import Problem
-from indexer.errors import (
-    ConflictError,
-    InputError,
-    NotIndexedError,
-    PrdupError,
-    SourceError,
-    UnknownRepositoryError,
-)
+from indexer.client import STATUSES, Problem
+from indexer.errors import InputError, NotIndexedError, PrdupError, SourceError, UnknownRepositoryError
 from indexer.forges.forge import SignatureError
 from indexer.index import Index
-from indexer.server import api, pages
-from indexer.server.guards import COOKIE, HttpRequest, Services, authenticate, authorize, is_anonymous
+from indexer.server import api, guards, pages
+from indexer.server.guards import COOKIE, HttpRequest, Services, is_anonymous
 from indexer.server.public import BusyError, Public
 from indexer.server.rendering import Page, page, without_commands
 from indexer.server.worker import SyncWorker
@@ -58,6 +51,7 @@ _HEADERS = [
     (b"referrer-policy", b"same-origin"),
 ]
 _PRIVATE_HEADERS = [*_HEADERS, (b"cache-control", b"no-store")]
+_STATUSES = STATUSES | {BusyError: 429, SignatureError: 401}
 _log = logging.getLogger("prdup")
 
 
@@ -98,17 +92,17 @@ async def mcp(request: HttpRequest) -> ASGIApp:
 
 
 def create_app(services: Services) -> Litestar:
-    return Litestar(
+    app = Litestar(
         [api.router, pages.router, api.webhook, health, docs, static, mcp],
         state=services,
-        guards=[authorize],
+        guards=[guards.authorize],
         request_max_body_size=api.MAX_QUERY,
         exception_handlers={Exception: _problem},
         logging_config=None,
         openapi_config=OpenAPIConfig(
             title="prdup",
             version=metadata.version("prdup"),
-            description="Find duplicate pull requests.",
+            description="Find duplicate pull requests and issues.",
             path="/openapi.json",
             render_plugins=[JsonRenderPlugin(media_type=MediaType.JSON)],
             use_handler_docstrings=True,
@@ -116,6 +110,8 @@ def create_app(services: Services) -> Litestar:
             components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
         ),
     )
+    api.document_draft(app)
+    return app
 
 
 class AccessMiddleware:
@@ -140,8 +136,9 @@ class AccessMiddleware:
             await send(message)
 
         try:
+            guards.refuse_long_head(scope)
             if not static:
-                await authenticate(request, self._index, cast(Services, self._app.state))
+                await guards.authenticate(request, self._index, cast(Services, self._app.state))
         except Exception as error:
             await _problem(request, error).to_asgi_response(None, request)(scope, receive, send_with_headers)
         else:
@@ -190,16 +187,10 @@ def _explain(request: HttpRequest, error: Exception) -> tuple[int, str]:
             return 400, "The request was cut short."
         case HTTPException():
             return error.status_code, error.detail
-        case NotIndexedError():
-            return 404, without_commands(str(error)) if is_anonymous(request.state) else str(error)
-        case BusyError():
-            return 429, str(error)
-        case ConflictError():
-            return 409, str(error)
-        case InputError():
-            return 422, str(error)
-        case SignatureError():
-            return 401, str(error)
+        case NotIndexedError() if is_anonymous(request.state):
+            return 404, without_commands(str(error))
+        case _ if codes := [code for kind, code in _STATUSES.items() if isinstance(error, kind)]:
+            return codes[0], str(error)
         case SourceError():
             _log.error("%s", error)  # it may hold a new name, which the token does not reach
             return 503, "That pull request could not be fetched. The server's log has the cause."

@@ -6,7 +6,7 @@ from litestar import Request
 from litestar.concurrency import sync_to_thread
 from litestar.connection import ASGIConnection
 from litestar.datastructures import State
-from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
+from litestar.exceptions import HTTPException, NotAuthorizedException, PermissionDeniedException
 from litestar.handlers import BaseRouteHandler
 from litestar.params import PathParameter
 from litestar.types import HTTPScope
@@ -25,6 +25,8 @@ from indexer.server.worker import SyncWorker
 COOKIE = "prdup_session"
 WEBHOOKS = {f"/webhooks/{kind}": kind for kind in CONVENTIONS}
 PUBLIC = ("/healthz", "/docs", "/openapi.json", "/signin", *WEBHOOKS)
+
+MAX_HEAD, MAX_FIELDS = 32_000, 1000  # bytes of an address with its cookies, and their parameters
 
 _FOR_PROGRAMS = ("/api/", "/mcp")  # these take no cookie, so no other site can make a browser call them
 
@@ -51,6 +53,15 @@ class Caller(State):
 
 
 HttpRequest = Request[Any, Any, Caller]
+
+
+def refuse_long_head(scope: HTTPScope) -> None:
+    """Refuse what Litestar would parse and keep: its caches count their entries, and not their bytes."""
+    cookies = (value for name, value in scope["headers"] if name == b"cookie")
+    head = b"&".join((scope["raw_path"], scope["query_string"], *cookies))
+    if len(head) > MAX_HEAD or head.count(b"&") + head.count(b";") > MAX_FIELDS:
+        limits = f"{MAX_HEAD:,} bytes and {MAX_FIELDS:,} parameters"
+        raise HTTPException(f"The address and the cookies are over the limit of {limits}.", status_code=431)
 
 
 async def authenticate(request: HttpRequest, index: Index, services: Services) -> None:

@@ -94,9 +94,8 @@ def _half(
     body, room = pull.body or "", MAX_LINES_SHOWN
     changed = {_change(line) for lines in theirs.values() for line in lines} - {None}
     shared, own = list[File](), list[File]()
-    for path in sorted(filter(ours.__contains__, paths), key=lambda path: path not in theirs)[
-        :MAX_FILES_SHOWN
-    ]:
+    shared_first = sorted(filter(ours.__contains__, paths), key=lambda path: path not in theirs)
+    for path in shared_first[:MAX_FILES_SHOWN]:
         lines = [
             Line(line[: 2 * MAX_LINE_LENGTH], LINE_KINDS.get(line[0], "hunk"), _change(line) in changed)
             for line in ours[path][: min(room, MAX_LINES_OF_FILE)]

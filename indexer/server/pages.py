@@ -3,7 +3,9 @@
 import re
 import secrets
 from collections import defaultdict
+from sys import getsizeof
 from threading import Lock
+from typing import Any
 from urllib.parse import quote
 
 from cachetools import TTLCache
@@ -25,7 +27,7 @@ _MAX_ADDRESS = 2000  # which any proxy passes on
 _OWN_PAGE = re.compile(r"/repos/[\w./~:?=&%+-]+", re.ASCII)
 
 # The searches that do not fit in an address, for an hour. A browser cannot go back to the answer to a POST.
-_drafts = TTLCache[str, dict[str, str]](50 * MB, 3600, getsizeof=lambda one: KB + sum(map(len, one.values())))
+_drafts = TTLCache[str, Any](50 * MB, 3600, getsizeof=lambda one: sum(map(getsizeof, one.values()), KB))
 _drafts_lock = Lock()
 
 

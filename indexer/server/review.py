@@ -13,13 +13,13 @@ from msgspec import Meta, Struct
 
 from indexer.errors import ConflictError, InputError
 from indexer.interface import cite
-from indexer.model import Group, GroupVerdict, Kind, Number, Scan
+from indexer.model import UNDATED, Group, GroupVerdict, Kind, Number, Scan
 from indexer.server.api import REPO
 from indexer.server.guards import HttpRequest
 from indexer.server.highlight import markdown, side_by_side
 from indexer.server.rendering import Form, Page, address, page, redirect, session_key, with_cookie
 from indexer.triage.decisions import MAX_STEPS
-from indexer.triage.values import MAX_MEMBERS, Choice, Confirmation, Resolution, Step
+from indexer.triage.values import MAX_MEMBERS, Choice, Confirmation, Resolution
 
 MARKS_SHOWN = 200
 
@@ -97,10 +97,7 @@ _presence = Presence()
 def queue(request: HttpRequest) -> Page:
     scan = _scan(request, view := _view(request))
     group, others = _presence.choose(request, scan, view)
-    frame = _frame(request, view, scan) | {"group": group, "others": others}
-    if not group:
-        return page(request, "done.html", **frame)
-    return _comparison_page(request, frame, group.numbers[:MAX_MEMBERS], group)
+    return _triage_page(request, scan, group.numbers[:MAX_MEMBERS] if group else (), group, others)
 
 
 @get("/pairs/{numbers:path}", sync_to_thread=True)
@@ -108,8 +105,7 @@ def pairs(request: HttpRequest, numbers: FromPath[str]) -> Page:
     """Compare any items, whether the queue holds them or not."""
     if len(chosen := list(dict.fromkeys(_numbers(numbers)))) < 2:
         raise InputError("A comparison needs two different numbers or more.")
-    frame = _frame(request, view := _view(request), _scan(request, view))
-    return _comparison_page(request, frame | {"group": None, "others": {}}, chosen, None)
+    return _triage_page(request, _scan(request, _view(request)), chosen, None, {})
 
 
 @post("/decisions", writes=True, sync_to_thread=True)
@@ -148,14 +144,10 @@ def undo(request: HttpRequest, form: Form) -> Page:
 @get("/marks", sync_to_thread=True)
 def marks(request: HttpRequest) -> Page:
     index, repo, view = request.state.index, request.state.repo, _view(request)
-    made = sorted(
-        index.marks(repo, kind=view.kind), key=lambda mark: -(mark.at.timestamp() if mark.at else 0)
-    )
+    made = sorted(index.marks(repo, kind=view.kind), key=lambda mark: mark.at or UNDATED, reverse=True)
     shown = made[view.start : view.start + MARKS_SHOWN]
     items = index.history(repo, view.kind).pulls([n for mark in shown for n in (mark.later, mark.earlier)])
-    listing = {"marks": shown, "total": len(made), "items": items, "page_size": MARKS_SHOWN}
-    [status] = index.status(repo)
-    return page(request, "marks.html", status=status, view=view, sign=status.sign(view.kind), **listing)
+    return _page(request, "marks.html", marks=shown, total=len(made), items=items, page_size=MARKS_SHOWN)
 
 
 @get("/resolution", writes=True, resolves=True, sync_to_thread=True)
@@ -165,30 +157,38 @@ def plan(
     """Show what resolving, or undoing that, would write on the forge, and ask for confirmation."""
     index, repo, view = request.state.index, request.state.repo, _view(request)
     named = _numbers(numbers) if numbers else []
-    return _resolution_page(
-        request, view, index.plan(repo, _numbers(keep)[0], named, kind=view.kind, undo=bool(undo))
-    )
+    planned = index.plan(repo, _numbers(keep)[0], named, kind=view.kind, undo=bool(undo))
+    return _resolution_page(request, planned)
 
 
 @post("/resolution", writes=True, resolves=True, sync_to_thread=True)
 def resolve(request: HttpRequest, form: Form) -> Page:
-    view, seen = _view(request), dict(one.partition(":")[::2] for one in form["seen"].split())
-    agreed = _read(
-        {"keep": form["keep"], "seen": seen, "undo": bool(form["undo"]), "kind": view.kind}, Confirmation
-    )
-    return _resolution_page(request, view, request.state.index.resolve(request.state.repo, agreed))
+    seen = dict(one.partition(":")[::2] for one in form["seen"].split())
+    agreed = {"keep": form["keep"], "seen": seen, "undo": bool(form["undo"]), "kind": _view(request).kind}
+    done = request.state.index.resolve(request.state.repo, _read(agreed, Confirmation))
+    return _resolution_page(request, done)
 
 
-def _resolution_page(request: HttpRequest, view: View, resolution: Resolution) -> Page:
-    [status] = request.state.index.status(request.state.repo)
+def _page(request: HttpRequest, template: str, **values: object) -> Page:
+    [status], view = request.state.index.status(request.state.repo), _view(request)
+    return page(request, template, status=status, view=view, sign=status.sign(view.kind), **values)
+
+
+def _resolution_page(request: HttpRequest, resolution: Resolution) -> Page:
     comments = {target.number: markdown(target.comment, set()) for target in resolution.targets}
-    return page(request, "resolve.html", status=status, view=view, resolution=resolution, comments=comments)
+    return _page(request, "resolve.html", resolution=resolution, comments=comments)
 
 
-def _comparison_page(
-    request: HttpRequest, frame: dict[str, Any], numbers: Sequence[int], group: Group | None
+def _triage_page(
+    request: HttpRequest, scan: Scan, numbers: Sequence[int], group: Group | None, others: dict[int, str]
 ) -> Page:
-    index, repo, view = request.state.index, request.state.repo, frame["view"]
+    """Show the queue, the step that this browser would undo, and a comparison of the numbers if any."""
+    index, repo, view, own = request.state.index, request.state.repo, _view(request), _step_ids(request)
+    steps = index.steps(repo, kind=view.kind) if own and request.state.grant.write else []
+    step = next((step for step in steps if step.id in own), None)
+    frame = {"scan": scan, "group": group, "others": others, "step": step, "verdicts": get_args(GroupVerdict)}
+    if not numbers:
+        return _page(request, "done.html", **frame)
     comparison = index.compare(repo, numbers, kind=view.kind, live=True)
     advice = group if group and group.numbers == numbers else comparison
     left = next(number for number in (view.left, advice.keep or 0, *numbers) if number in numbers)
@@ -203,18 +203,9 @@ def _comparison_page(
         reasons = {match.number: (f"like {cite(comparison.sides[0])}", *match.reasons) for match in found}
     said = " ".join(reason for number in (left, right) for reason in reasons.get(number, ()))
     pair = side_by_side(index, repo, view.kind, left, right, said)
-    shown = {"comparison": comparison, "advice": advice, "reasons": reasons, "pair": pair}
-    return page(request, "group.html", **frame, **shown)
-
-
-def _frame(request: HttpRequest, view: View, scan: Scan) -> dict[str, Any]:
-    """Gather what stands around a comparison: the queue, and the step that this browser would undo."""
-    index, own = request.state.index, _step_ids(request)
-    steps: list[Step] = index.steps(scan.repo, kind=view.kind) if own and request.state.grant.write else []
-    step = next((step for step in steps if step.id in own), None)
-    [status] = index.status(scan.repo)
-    words = {"sign": status.sign(view.kind), "verdicts": get_args(GroupVerdict)}
-    return {"status": status, "view": view, "scan": scan, "step": step, **words}
+    return _page(
+        request, "group.html", comparison=comparison, advice=advice, reasons=reasons, pair=pair, **frame
+    )
 
 
 def _scan(request: HttpRequest, view: View) -> Scan:

@@ -25,6 +25,11 @@ def update_settings(metadata: Metadata, changes: Mapping[str, object]) -> Settin
             return changed
 
 
+def only_ignore(names: Iterable[str]) -> bool:
+    """Return whether a write token may change these. The others decide what is written on the forge."""
+    return all(name.startswith("ignore_") for name in names)
+
+
 def is_ignored(item: PullRequest, settings: Settings) -> bool:
     """Return whether the settings leave an item out."""
     return bool(

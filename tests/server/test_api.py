@@ -39,6 +39,24 @@ def test_queries_give_what_the_python_api_gives(index, store_location, serve):
     assert service.get("/api/repos/ACME/Shop", token).json()["pulls"] == 40
 
 
+def test_a_query_may_be_a_record_but_is_documented_by_its_own_fields(embedded, serve):
+    token, service = stock(embedded), serve()
+    draft = service.get("/openapi.json").json()["components"]["schemas"]["Draft"]
+    assert list(draft["properties"]) == ["title", "body", "files", "diff", "kind"]
+    assert service.request("POST", f"{API}/duplicates", token, json=plain(embedded.get(REPO, 812))).ok
+
+
+def test_an_address_or_cookies_over_the_limit_are_refused(embedded, serve):
+    token, service = stock(embedded), serve()
+    assert service.get(f"{API}/comparison?live=false{'&number=812' * 500}", token).ok
+    for reply in (
+        service.get(f"/signin?code={'x' * 40_000}"),
+        service.get(f"{API}/scan?{'a&' * 2000}", token),
+        service.request("GET", "/", cookies={"a": "x" * 40_000}),
+    ):
+        assert reply.status_code == 431 and "32,000 bytes" in reply.text
+
+
 @pytest.mark.slow
 def test_commands_print_the_same_through_a_server(index, store_location, serve, prdup, monkeypatch, tmp_path):
     monkeypatch.setenv("PRDUP_TOKEN", stock(index))
