@@ -20,7 +20,7 @@ class Snapshot(Protocol):
 
     @property
     def catalog_revision(self) -> object:
-        """Return a value that differs after any write to the catalog's metadata, and is never None."""
+        """Return a hashable value that differs after any write to the catalog, and is never None."""
 
     @property
     def size(self) -> int: ...

@@ -84,7 +84,7 @@ class Database:
 
     def revision(self) -> object:
         """Return a value that differs after any write, from any process."""
-        return self._reader, self.read("PRAGMA data_version")  # each connection counts for itself
+        return self._reader, *self.read("PRAGMA data_version")  # each connection counts for itself
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
