@@ -18,7 +18,7 @@ from msgspec.structs import asdict, replace
 
 from indexer.catalog import Catalog
 from indexer.errors import InputError, NotIndexedError
-from indexer.forges.conventions import forge_of_page
+from indexer.forges.conventions import forge_of_page, sign_of
 from indexer.metadata import (
     ClearedMark,
     Closing,
@@ -166,7 +166,8 @@ class Import:
         # A forge goes by its own clock, and `combine` sees to it that its export freezes nothing.
         if record.source == "file" and (self._token or not (self._source and self._source.api_url)):
             for name, moment in _future_dates(record, self._latest).items():
-                raise InputError(f"#{record.number} has {name} {moment.date()}, which is in the future.")
+                which = f"{sign_of(record)}{record.number}"
+                raise InputError(f"{which} has {name} {moment.date()}, which is in the future.")
         return record
 
     def _store_metadata(self, repo: Repository) -> tuple[str, ...]:
@@ -216,7 +217,8 @@ class Import:
                 else:
                     self._unknown.add(repr(family[:80]))
             except ValueError as error:
-                raise InputError(f"#{own} carries {entry[:80]!r}, which is not valid: {error}.") from error
+                problem = f"carries {entry[:80]!r}, which is not valid: {error}."
+                raise InputError(f"{sign_of(record)}{own} {problem}") from error
 
     def _hold(self, kind: Kind, name: str, value: Value) -> None:
         if _at(value) > self._latest:

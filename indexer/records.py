@@ -29,7 +29,7 @@ def valid(item: Item, repo: Repository) -> Record:
         fields: dict[str, Any] = structs.asdict(checked) | {"kind": checked.kind, "home": repo.path}
         return Record(**fields)
     except (ValueError, TypeError, OverflowError) as error:
-        which = f"#{item.number}" if getattr(item, "number", 0) else "The query"
+        which = cite(repo, item.number, item.kind) if isinstance(item, Item) and item.number else "The query"
         raise InputError(f"{which} is not valid: {error}") from error
 
 

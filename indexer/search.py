@@ -8,7 +8,7 @@ from msgspec import structs
 from indexer.analysis.diffs import diff_fault, has_hunks
 from indexer.catalog import Catalog
 from indexer.errors import InputError
-from indexer.forges.conventions import heading
+from indexer.forges.conventions import cite, heading
 from indexer.model import AFTER_ALL, MAX_K, Answer, Heading, Item, Kind, Match, Method, Record, Repository
 from indexer.ranking.fixes import ALIKE, find_issues, find_pulls
 from indexer.ranking.full import find_full
@@ -119,6 +119,7 @@ def _read_draft(query: Item, repo: Repository, kind: Kind | None, method: Method
     if not has_hunks(record.diff or ""):  # as with a rename or a picture, of which a diff tells nothing
         given.discard("diff")
     if given.isdisjoint(_READS[method]):
-        hint = f" To ask about #{record.number}, ask by number." if record.number else ""
+        own = cite(repo, record.number, record.kind)
+        hint = f" To ask about {own}, ask by number." if record.number else ""
         raise InputError(f"The query has no {' or '.join(_READS[method])} to search by.{hint}")
     return record

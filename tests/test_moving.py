@@ -268,6 +268,15 @@ def test_an_older_undated_file_does_not_reopen_a_synced_pull_request(index, gith
 
 
 @pytest.mark.parametrize(
+    "fault", [{"updated_at": FUTURE}, {"author": "a" * 5000}, {"prdup_metadata": {"mark/2/1": {}}}]
+)
+def test_a_refused_merge_request_is_named_as_gitlab_writes_it(embedded, fault):
+    url = "https://gitlab.com/acme/shop/-/merge_requests/5"
+    with pytest.raises(InputError, match=r"^!5 "):
+        embedded.add("gitlab.com/acme/shop", [replace(PULLS[0], number=5, url=url, **fault)])
+
+
+@pytest.mark.parametrize(
     ("item", "message"),
     [
         (replace(PULLS[0], updated_at=FUTURE), "updated_at 2142-01-01, which is in the future"),

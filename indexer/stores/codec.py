@@ -22,7 +22,7 @@ class DamagedRecordError(StoreError):
 
     def __init__(self, numbers: list[int], remains: Record | None = None) -> None:
         self.numbers, self.remains = numbers, remains
-        names = ", ".join(f"#{number}" for number in numbers)
+        names = ", ".join(f"item {number}" for number in numbers)
         super().__init__(f"The store's copy of {names} is damaged. Indexing an item again replaces its copy.")
 
 

@@ -158,8 +158,9 @@ class SyncedCollection:
         """Store each step's items, and then its position."""
         for items, position in self._joined(steps):
             changes, self.is_confirmed = self.accept([Batch(self.pager.lister.forge_id, items)]), True
-            self._changes += changes
             self._seen.update(numbers := [item.number for item in items])
+            first_texts = len(self._from_git.intersection(numbers))  # which the store counts as updates
+            self._changes += changes + Changes(added=first_texts, updated=-first_texts)
             self._from_git.difference_update(numbers)
             # While the history is being read, the clone gives every head.
             has_diffs = (are_old and not self.state.synced_at) or not (changes.added or changes.updated)

@@ -230,7 +230,7 @@ def test_a_branch_with_no_work_says_so(checkout, prdup):
     ],
 )
 def test_the_repository_is_upstream_before_origin(shop, url):
-    with pytest.raises(InputError, match="no upstream or origin"):
+    with pytest.raises(InputError, match="whose upstream or origin"):
         remote_address(shop.path)
     shop.git("remote", "add", "origin", "https://example.org/me/shop.js.git")
     assert str(remote_address(shop.path)) == "example.org/me/shop.js"

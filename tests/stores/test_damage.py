@@ -36,7 +36,7 @@ def test_export_names_it_and_gives_the_rest_and_indexing_mends_it(index, store_l
     index.add(REPO, items)
     damage(store_location, part, 4)
     done = prdup("export", REPO, "--store", store_location, code=1)
-    assert "#4 is damaged" in done.stderr
+    assert "item 4 is damaged" in done.stderr
     exported = {
         line["number"]: line for line in map(json.loads, done.stdout.splitlines()) if "number" in line
     }

@@ -12,7 +12,7 @@ from indexer import PullRequest
 from indexer.errors import InputError, SourceError
 from indexer.metadata import SyncState
 from indexer.model import Changes
-from indexer.sync import sync
+from indexer.sync import sync, syncing
 from tests.support.github_standin import (
     TOKEN,
     GitHub,
@@ -24,6 +24,17 @@ from tests.support.github_standin import (
     secondary_limit,
 )
 from tests.support.quick_sync import REPO, Recorder, fill, interrupt_at, on_github, run, titles
+
+
+def test_a_first_sync_updates_nothing_although_the_clone_is_read_early(github, shop, embedded, monkeypatch):
+    monkeypatch.setattr(syncing, "_NEWEST", 0)
+    repo = github.repo(REPO, git=shop.path / ".git")
+    for number in (1, 2, 3):
+        shop.pull(number, (f"wip {number}", {f"file{number}.rb": "line\n"}))
+        repo.put(number, f"Change {number}", state="closed")
+    for number in range(4, 204):
+        repo.put(number, f"Change {number}", state="closed")
+    assert sync(embedded, REPO).text == Changes(added=203)
 
 
 def test_every_field_is_stored(github, index):

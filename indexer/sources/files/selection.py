@@ -10,6 +10,7 @@ from tempfile import TemporaryFile
 
 from indexer.analysis.diffs import diff_fault, has_hunks
 from indexer.errors import InputError
+from indexer.forges.conventions import sign_of
 from indexer.model import Issue, Item
 from indexer.refs import parse_ref, parse_repo
 from indexer.sources.files.cells import shown
@@ -61,15 +62,16 @@ def _checked(records: Iterable[Parsed], notes: list[str]) -> Iterator[tuple[Item
         if not (has_bodies := has_bodies or item.body is not None) and len(unread) < _NAMED * 2:
             unread |= dict.fromkeys(keys)
         if (diff := getattr(item, "diff", None)) and (fault := diff_fault(diff)):
+            which = f"{sign_of(item)}{item.number}"
             if has_hunks(diff):
-                raise InputError(f"The diff of #{item.number} {fault}")
-            no_diffs.append(item.number)
+                raise InputError(f"The diff of {which} {fault}")
+            no_diffs.append(which)
         yield item, _home(item.url.rpartition("/")[0] if item.url else "", named)
     if item and not (has_bodies or is_export):
         ignored = f" Ignored: {', '.join(map(shown, islice(unread, _NAMED * 2)))}." if unread else ""
         notes.append(f"No record has a 'body' or a 'description', so matches will be poorer.{ignored}")
     if no_diffs:
-        notes.append(f"Could not parse {len(no_diffs):,} of the diffs, first that of #{no_diffs[0]}.")
+        notes.append(f"Could not parse {len(no_diffs):,} of the diffs, first that of {no_diffs[0]}.")
 
 
 @lru_cache(maxsize=1024)

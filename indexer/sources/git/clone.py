@@ -78,7 +78,7 @@ class Clone:
 def remote_address(directory: Path) -> Address:
     """Return the repository that the clone's upstream, or else its origin, names."""
     if not (address := _remote_address(directory)):  # the URL may hold a password, so it is not shown
-        raise InputError("Give OWNER/NAME. Here is no upstream or origin of a clone to take it from.")
+        raise InputError("Give OWNER/NAME, or run this in a clone whose upstream or origin names it.")
     return address
 
 

@@ -60,7 +60,7 @@ class Writer:
             nonlocal numbers
             if numbers := Counter({n: numbers[n] for n in self._write(_arrivals(records, numbers))}):
                 self._empty = False
-                raise TransientError(f"Other writers keep changing #{min(numbers)}.")
+                raise TransientError(f"Other writers keep changing item {min(numbers)}.")
 
         until_deadline(write_the_rest)
         self._renew_norms()
@@ -173,7 +173,7 @@ class Writer:
             elif item["status"] == 409:
                 yield action["_source"]["number"]
             else:
-                self._rejected.append(f"  #{action['_source']['number']}: 400 {describe(item['error'])}")
+                self._rejected.append(f"  item {action['_source']['number']}: 400 {describe(item['error'])}")
 
     def _commit(self, change: Counts, *, renewed: bool) -> None:
         self._frequencies = self._table.commit(self._frequencies, change, self._listing(), renewed=renewed)

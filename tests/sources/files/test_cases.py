@@ -208,6 +208,13 @@ def test_a_spoilt_diff_is_refused_by_name(diff, message):
         read([REST[0] | {"diff": diff}])
 
 
+def test_a_merge_request_is_named_as_gitlab_writes_it():
+    record = {"number": 4, "title": "a", "body": "", "url": f"https://gitlab.com/{REPO}/-/merge_requests/4"}
+    assert read([record | {"diff": "Too large"}])[1] == ["Could not parse 1 of the diffs, first that of !4."]
+    with pytest.raises(InputError, match="The diff of !4 starts"):
+        read([record | {"diff": DIFF[DIFF.index("@@") :]}])
+
+
 def test_text_in_place_of_a_diff_is_said_so():
     diffs = [DIFF, "", "diff --git a/a b/b\nrename from a\nrename to b\n", "Sorry, this diff is too large"]
     records = [REST[0] | {"number": number, "diff": diff} for number, diff in enumerate(diffs, 1)]

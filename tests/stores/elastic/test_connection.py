@@ -215,7 +215,9 @@ def test_every_rejected_item_is_reported_and_the_rest_are_kept(proxy, elastic_ur
     pulls = random_pulls(range(1, 1101))
     with Index(proxy.url) as index, pytest.raises(StoreError, match="rejected 3 ") as caught:
         index.add(REPO, pulls)
-    assert str(caught.value).splitlines()[1:] == [f"  #{n}: 400 mapper_parsing_exception" for n in rejected]
+    assert str(caught.value).splitlines()[1:] == [
+        f"  item {n}: 400 mapper_parsing_exception" for n in rejected
+    ]
     assert assert_sound(elastic_url, pulls) == [pull for pull in pulls if pull.number not in rejected]
 
 
