@@ -158,7 +158,7 @@ def _ask(
     rows = shortlist(evidence, likeness)[:12]
     wanted = [*wanted, *[numbers[row] for row in rows if own and numbers[row] not in own][:2]]
     rows += [row for row, number in enumerate(numbers) if number in wanted and row not in rows]
-    pairs = [pair for pair in read_pairs(evidence, rows)[1] if numbers[pair.row] in wanted]
+    pairs = [pair for pair in read_pairs(evidence, rows) if numbers[pair.row] in wanted]
     features = relation_features(evidence, likeness, pairs) if pairs else []
     return {numbers[pair.row]: _row(some) for pair, some in zip(pairs, features, strict=True)}
 

@@ -12,14 +12,13 @@ import numpy as np
 from msgspec import structs
 
 from indexer.analysis.analyzer import analyze, tokenize
-from indexer.analysis.bags import Ints, run_bounds
+from indexer.analysis.bags import Ints, run_bounds, term_key
 from indexer.analysis.diffs import FileChange
-from indexer.analysis.fields import words
+from indexer.analysis.fields import FIELD, words
 from indexer.analysis.parts import sentences, written_changes
 from indexer.analysis.paths import is_source
 from indexer.model import PullRequest, Repository
 from indexer.ranking import wording
-from indexer.ranking.query import term_frequencies
 from indexer.stores.protocol import History
 
 Line = tuple[str, str]  # a path, and the text of a line in that file
@@ -162,8 +161,8 @@ def _without(ours: FileChange, theirs: FileChange) -> FileChange:
 
 
 # A scan meets most items several times, so a history remembers the stored ones that it read last, by number
-# and by whether it read the diff. Under None is its last query.
-_recent: WeakKeyDictionary[History, dict[tuple[int, bool] | None, Change]] = WeakKeyDictionary()
+# and by whether it read the diff.
+_recent: WeakKeyDictionary[History, dict[tuple[int, bool], Change]] = WeakKeyDictionary()
 
 
 def read_changes(history: History, pulls: Collection[PullRequest]) -> list[Change]:
@@ -187,24 +186,17 @@ def stored_changes(history: History, numbers: Sequence[int], *, diffs: bool) -> 
     return changes
 
 
-def query_change(history: History, pull: PullRequest) -> Change:
-    """Return the change of a query, which may differ from what is stored under its number."""
-    recent = _recent.setdefault(history, {})
-    for known in (recent.get((pull.number, True)), recent.get(None)):
-        if known and known.pull is pull:
-            return known
-    (change,) = (recent[None],) = read_changes(history, [pull])
-    return change
+def term_frequencies(history: History, field: str, terms: Iterable[str]) -> dict[str, int]:
+    """Return how many pull requests hold each term in one field."""
+    if not (keys := {term: term_key(FIELD[field], term) for term in terms}):
+        return {}
+    distinct = sorted(set(keys.values()))
+    found = dict(zip(distinct, history.frequencies(np.array(distinct)).tolist(), strict=True))
+    return {term: found[key] for term, key in keys.items()}
 
 
 def _routine_files(history: History, paths: Iterable[str]) -> set[str]:
-    """Many pull requests change such a file, and hardly any changes it alone."""
-    often = max(20, history.size // 300)
-    common = {
-        path: count for path, count in term_frequencies(history, "files", paths).items() if count >= often
-    }
-    return {
-        path
-        for path, alone in term_frequencies(history, "sole_file", common).items()
-        if 40 * alone < common[path]
-    }
+    """Return the files that many pull requests change, and hardly any changes alone."""
+    often, counts = max(20, history.size // 300), term_frequencies(history, "files", paths)
+    alone = term_frequencies(history, "sole_file", (path for path in counts if counts[path] >= often))
+    return {path for path in alone if 40 * alone[path] < counts[path]}

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from indexer.analysis.bags import Floats, count_parts, field_of, term_key, term_keys, times_of
+from indexer.analysis.bags import Floats, count_parts, term_key, term_keys, times_of
 from indexer.analysis.fields import FIELD, TEXT_FIELDS
 from indexer.analysis.parts import all_parts, periods
 from indexer.analysis.tfidf import Vector, query_vector
@@ -17,7 +17,7 @@ from indexer.forges.conventions import conventions, heading
 from indexer.model import AFTER_ALL, Match, PullRequest, Record, Relation
 from indexer.ranking import wording
 from indexer.ranking.changes import Change
-from indexer.ranking.evidence import DAY, Evidence
+from indexer.ranking.evidence import DAY, USUAL_DAYS, Evidence
 from indexer.ranking.issues import Features, our_title_held, weighted
 from indexer.ranking.query import OPENING_WORDS, Query, own_words
 from indexer.ranking.reasons import Explainer
@@ -35,7 +35,6 @@ _CITING, _ABANDONED = 1.0, -1.2  # in the order, for citing the issue, and for b
 _SUREST_GUESS = 0.69  # no kind of guess is right often enough to be `likely`
 _INHERITED = 0.55  # what seems a duplicate of a fixed issue is often a follow-up to its fix
 _SIMILAR = 0.03  # the score of another issue from which its fix is worth pointing out
-_USUAL_DAYS = 30
 _REFERENCES = FIELD["references"]
 _UMBRELLA_TITLE = re.compile(r"(?i)\btracking issue\b|^\W*(?:tracking|umbrella|meta|epic)\s*[]:)]|☂")
 _TASK = re.compile(r"^[ \t]*[-*] \[[ xX]\] (?!I\b)", re.MULTILINE)  # a form's boxes say "I have searched"
@@ -71,6 +70,7 @@ class CrossQuery(Query):
     def __init__(self, history: History, item: PullRequest, home: History) -> None:
         self.history, self.written, self.retrieval = history, item, _RETRIEVAL
         self.pull = PullRequest(title=item.title, body=own_words(home, item), author=item.author)
+        self.change, self.citations = Change(self.pull, history.repo, (), [], ()), {}
         self.favoured: dict[int, float] = {}
         self.parts = parts = all_parts(self.pull)
         lines, opening = parts.pop("sentences"), parts["body"][:OPENING_WORDS]
@@ -96,7 +96,8 @@ class CrossQuery(Query):
 class Search:
     """A search holds the candidates of one kind for an item of the other."""
 
-    evidence: Evidence
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self._explainer = evidence, Explainer(evidence)
 
     def features(self) -> Features:
         """Return the features by name."""
@@ -118,18 +119,13 @@ class Search:
         verdict = None if relation == "closes" else verdict_of(score, None)
         return Match(*heading(evidence.query.history.repo, item), score, verdict, fields, reasons, relation)
 
-    @cached_property
-    def _explainer(self) -> Explainer:
-        query = self.evidence.query
-        return Explainer(self.evidence, Change(query.pull, query.history.repo, (), [], ()))
-
     def _days_after(self) -> Floats:
         """Return when each candidate was opened and ended. The latest date stands in for the present."""
         item, times = self.evidence.query.written, self.evidence.bags.times.T
         start = times_of(item)[0]
         now = np.fmax.reduce(times, axis=None, initial=start)
         start = now if np.isnan(start) and not item.number else start
-        return np.nan_to_num((np.fmin(times, [[np.nan], [now]]) - start) / DAY, nan=_USUAL_DAYS)
+        return np.nan_to_num((np.fmin(times, [[np.nan], [now]]) - start) / DAY, nan=USUAL_DAYS)
 
 
 class PullSearch(Search):
@@ -152,10 +148,8 @@ class PullSearch(Search):
             **dict.fromkeys(claims, _WANTED),
         }
         claimants = int(pulls.frequencies(np.array(sorted(claims), np.int64)).sum())
-        self.evidence = Evidence(query, max(_PULLS, k) + claimants, AFTER_ALL)
-        bags = self.evidence.bags
-        citations = (field_of(bags.keys) == _REFERENCES).nonzero()[0]
-        self._citing, self._cited = bags.offsets.searchsorted(citations, "right") - 1, bags.keys[citations]
+        super().__init__(Evidence(query, max(_PULLS, k) + claimants, AFTER_ALL))
+        self._citing, self._cited = self.evidence.entries("references")
 
     def features(self) -> Features:
         """Only "named" reads the issue's number, and none reads how it ended."""
@@ -238,15 +232,13 @@ class IssueSearch(Search):
     """These are the issues, open or not, that are like a pull request or that it cites."""
 
     def __init__(self, issues: History, pull: PullRequest, cited: Collection[int]) -> None:
-        self._cited = list(cited)
-        self.evidence = Evidence(
-            CrossQuery(issues, pull, issues.counterpart or issues), _ISSUES, AFTER_ALL, cited
-        )
+        query = CrossQuery(issues, pull, issues.counterpart or issues)
+        super().__init__(Evidence(query, _ISSUES, AFTER_ALL, cited))
 
     def features(self) -> Features:
         opened, _ = self._days_after()
         return super().features() | {
-            "named": np.isin(self.evidence.numbers, self._cited) * 1.0,
+            "named": np.isin(self.evidence.numbers, list(self.evidence.wanted)) * 1.0,
             "same author": self.evidence.same_author,
             "time: opened after": np.log1p(opened.clip(0)),
             "time: opened before": np.log1p(-opened.clip(max=0)),

@@ -9,7 +9,7 @@ from indexer.analysis.bags import Floats, Ints
 from indexer.analysis.fields import CONTENT_FIELDS, FIELD, REPORT_FIELDS, TEXT_FIELDS
 from indexer.forges.conventions import heading
 from indexer.model import Match, PullRequest, Record
-from indexer.ranking.changes import Change, query_change
+from indexer.ranking.changes import read_changes
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.issues import IssueModel, issue_model
 from indexer.ranking.likeness import Likeness, measure_likeness
@@ -36,8 +36,9 @@ _ODDS_MERIT, _RECENCY_MERIT, _SAME_AUTHOR_MERIT = 0.2, 0.1, -4.0
 
 
 class Ranking(NamedTuple):
+    """A ranking holds the candidates of one query, in order."""
+
     evidence: Evidence
-    ours: Change
     order: Ints  # rows of the evidence, best first
     scores: Floats  # by row, from 0 to 1
     judgements: dict[int, Judgement]  # by row, for the shortlist
@@ -48,18 +49,11 @@ class Ranking(NamedTuple):
 
 
 def gather(
-    history: History,
-    pull: PullRequest,
-    before: int,
-    k: int = 0,
-    also: Collection[int] = (),
-    *,
-    stored: bool = False,
+    history: History, pull: PullRequest, before: int, k: int = 0, also: Collection[int] = ()
 ) -> Evidence:
     """Retrieve the candidates below the number `before`, and any in `also`."""
-    ours = query_change(history, pull)
-    query = Query(history, pull, (ours.paths, ours.files), ours.citations, stored=stored)
-    return Evidence(query, max(CANDIDATES[history.kind], k), before, {*also, *query.citations})
+    (change,) = read_changes(history, [pull])
+    return Evidence(Query(history, change), max(CANDIDATES[history.kind], k), before, also)
 
 
 def shortlist(evidence: Evidence, likeness: Likeness, *, related: bool = True) -> list[int]:
@@ -84,7 +78,7 @@ def shortlist(evidence: Evidence, likeness: Likeness, *, related: bool = True) -
         # A small patch under the title "wip" is hardly alike even to its copy.
         same_lines = np.maximum(evidence.cosine("added"), evidence.cosine("removed")) > 0.9
         chosen |= (same_lines & (evidence.cosine("files") > 0))[rows]
-        if "closes" in query_change(evidence.query.history, evidence.query.written).citations.issues.values():
+        if "closes" in evidence.query.change.citations.issues.values():
             chosen |= (evidence.cosine("references")[rows] > 0) & (evidence.days_ended[rows] == 0)
     for number, citation in evidence.query.citations.items():
         chosen |= citation in DECLARED and numbers[rows] == number
@@ -93,39 +87,40 @@ def shortlist(evidence: Evidence, likeness: Likeness, *, related: bool = True) -
 
 
 def rank(
-    evidence: Evidence,
-    model: Model | IssueModel | None = None,
-    keep: Collection[int] = (),
-    k: int = 0,
-    *,
-    related: bool = True,
+    evidence: Evidence, model: Model | IssueModel | None = None, k: int = 0, *, related: bool = True
 ) -> Ranking:
-    """Order the candidates. One that shares nothing with the query is left out, unless it is in `keep`.
+    """Order the candidates. One that shares nothing with the query is left out, unless it is `wanted`.
 
     `k` is how many the caller will describe, and `related` is as for `shortlist`.
     """
-    query = evidence.query
-    model = model or (issue_model() if query.history.kind == "issue" else shipped())
+    model = model or (issue_model() if evidence.query.history.kind == "issue" else shipped())
     if isinstance(model, IssueModel):
-        ours, judgements = query_change(query.history, query.written), dict[int, Judgement]()
-        merit, scores = model.assess(evidence)
+        (merit, scores), judgements = model.assess(evidence), dict[int, Judgement]()
     else:
-        ours, judgements, merit, scores = _assess(evidence, model, k, related)
+        merit, scores, judgements = _assess(evidence, model, k, related)
     listed = evidence.cosine("words") + evidence.cosine("references") > 0
     listed |= evidence.cosine("spelling") > 0.3
-    for number in (*keep, *evidence.query.citations):
+    for number in evidence.wanted:
         listed |= evidence.numbers == number
     listed &= (evidence.numbers != evidence.query.pull.number) & (evidence.numbers > 0)  # see `pool`
-    return Ranking(
-        evidence, ours, *_order(evidence, merit, scores, judgements, listed.nonzero()[0]), judgements
-    )
+    return Ranking(evidence, *_order(evidence, merit, scores, judgements, listed.nonzero()[0]), judgements)
 
 
 def find_full(history: History, pull: PullRequest, k: int, before: int) -> list[Match]:
-    """Return the k best matches below the number `before`."""
-    ranking = _marked_ranking(history, pull, k, before)
-    pulls = history.pulls(ranking.numbers[:k].tolist()) if len(ranking.order) else {}
-    found = matches(ranking, ranking.order[:k].tolist(), pulls)
+    """Return the k best matches below the number `before`.
+
+    Marked duplicates come first, with the score 1. What is marked distinct is left out.
+    """
+    marks = history.marks.get(pull.number, {})
+    duplicates = [number for number, mark in marks.items() if mark == "duplicate"]
+    ranking = rank(gather(history, pull, before, k + len(marks), duplicates), k=k)
+    number_of = dict(zip(ranking.order.tolist(), ranking.numbers.tolist(), strict=True))
+    first = [row for row, number in number_of.items() if number in duplicates]
+    for row in first:
+        ranking.scores[row], ranking.judgements[row] = 1, Judgement(1, why="marked as a duplicate")
+    rows = [*first, *(row for row, number in number_of.items() if number not in marks)][:k]
+    pulls = history.pulls([number_of[row] for row in rows]) if rows else {}
+    found = matches(ranking, rows, pulls)
     return with_originals(history, pull, found, pulls, before)[:k] if history.kind == "issue" else found
 
 
@@ -135,7 +130,7 @@ def matches(ranking: Ranking, rows: list[int], pulls: Mapping[int, Record] | Non
     history = evidence.query.history
     numbers = evidence.numbers[rows].tolist()
     pulls = pulls or (history.pulls(numbers) if rows else {})
-    explainer, found = Explainer(evidence, ranking.ours), []
+    explainer, found = Explainer(evidence), []
     for row, number, cosines in zip(rows, numbers, evidence.cosines[rows].round(4).tolist(), strict=True):
         if not (other := pulls.get(number)):  # it was removed a moment ago
             continue
@@ -143,35 +138,31 @@ def matches(ranking: Ranking, rows: list[int], pulls: Mapping[int, Record] | Non
         _, relation, why, left = ranking.judgements.get(row, Judgement(score))
         verdict = verdict_of(score, relation)
         fields = {name: cosine for name, at in _SHOWN if (cosine := cosines[at]) or name in TEXT_FIELDS}
-        reasons = (
-            why,
-            left and verdict == "likely" and f"not covered: {left}",
-            *explainer.reasons(row, other),
-        )
-        said = tuple(reason for reason in reasons if reason)
+        missing = f"not covered: {left}" if left and verdict == "likely" else None
+        reasons = tuple(filter(None, (why, missing, *explainer.reasons(row, other))))
         covers = verdict == "likely" and not left
-        found.append(Match(*heading(history.repo, other), score, verdict, fields, said, relation, covers))
+        found.append(Match(*heading(history.repo, other), score, verdict, fields, reasons, relation, covers))
     return found
 
 
 def _assess(
     evidence: Evidence, model: Model, k: int, related: bool
-) -> tuple[Change, dict[int, Judgement], Floats, Floats]:
-    """Return the query's change, the shortlist's judgements, and each pull request's merit and score."""
+) -> tuple[Floats, Floats, dict[int, Judgement]]:
+    """Return each pull request's merit and score, and the judgements of the shortlist."""
     likeness = measure_likeness(evidence, model.likeness)
     merit = likeness.total + _RECENCY_MERIT * (likeness.total - likeness.content)
     merit += _SAME_AUTHOR_MERIT * evidence.same_author
     # With a few to spare for those that the model demotes, the top k are nearly always among these.
     best = evidence.numbers[np.argsort(-merit)]
     evidence.query.history.snapshot.expect(best[best != evidence.query.pull.number][: k and k + 3].tolist())
-    ours, pairs = read_pairs(evidence, shortlist(evidence, likeness, related=related))
+    pairs = read_pairs(evidence, shortlist(evidence, likeness, related=related))
     estimates = model.estimates(relation_features(evidence, likeness, pairs)) if pairs else []
     judgements = {pair.row: judge(pair, estimate) for pair, estimate in zip(pairs, estimates, strict=True)}
     scores = 1 / (1 + np.exp(-_SLOPE * likeness.total - _OFFSET - _SAME_AUTHOR_ODDS * evidence.same_author))
     scores = scores.clip(max=POSSIBLE / 2)  # no verdict for a record that was not read
     scores[list(judgements)] = [judgement.same for judgement in judgements.values()]
     odds = np.log(scores.clip(1e-9) / (1 - scores).clip(1e-9))
-    return ours, judgements, merit + _ODDS_MERIT * odds, scores
+    return merit + _ODDS_MERIT * odds, scores, judgements
 
 
 def _order(
@@ -199,20 +190,3 @@ def _never_rising(scores: list[float]) -> list[float]:
             mean, count = (mean * count + other * more) / (count + more), count + more
         pools.append((mean, count))
     return [mean for mean, count in pools for _ in range(count)]
-
-
-def _marked_ranking(history: History, pull: PullRequest, k: int, before: int) -> Ranking:
-    """Marked duplicates come first, with the score 1. What is marked distinct is left out."""
-    marks = history.marks.get(pull.number, {})
-    duplicates = [number for number, mark in marks.items() if mark == "duplicate"]
-    ranking = rank(gather(history, pull, before, k + len(marks), duplicates), keep=duplicates, k=k)
-    if not marks:
-        return ranking
-    numbers = ranking.evidence.numbers
-    first, marked = np.isin(numbers, duplicates), np.isin(numbers, list(marks))
-    ranking.scores[first] = 1
-    ranking.judgements.update(
-        dict.fromkeys(first.nonzero()[0].tolist(), Judgement(1, why="marked as a duplicate"))
-    )
-    order = ranking.order
-    return ranking._replace(order=np.concatenate([order[first[order]], order[~marked[order]]]))

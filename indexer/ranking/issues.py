@@ -9,7 +9,6 @@ import numpy as np
 
 from indexer.analysis.bags import HASH_BITS, Floats, Ints, count_parts, field_of, term_key, term_range
 from indexer.analysis.fields import FIELD
-from indexer.analysis.tfidf import idf
 from indexer.ranking.evidence import DAY, Evidence, has_place
 from indexer.ranking.verdicts import POSSIBLE
 
@@ -115,7 +114,7 @@ def _distinctive_words(evidence: Evidence) -> Floats:
     vector, size = evidence.query.direct, len(evidence.numbers)
     holders = np.bincount(evidence.terms, minlength=len(vector.keys))
     weights = vector.weights * np.log((size + 2) / (holders + 1)) * (field_of(vector.keys) == FIELD["words"])
-    length = np.linalg.norm((holders > 0) * weights / _idf(evidence, vector.frequencies))
+    length = np.linalg.norm((holders > 0) * weights / evidence.idf)
     sums = np.bincount(evidence.rows, weights[evidence.terms], size)
     return np.sqrt(sums * evidence.norms[:, FIELD["words"]] / (length or 1))
 
@@ -126,29 +125,22 @@ def our_title_held(evidence: Evidence) -> Floats:
     keys, _ = count_parts({"title": evidence.query.parts["title"]})
     places = vector.keys.searchsorted(keys[term_range(keys, FIELD["words"])])
     weights = np.zeros(len(vector.keys))
-    weights[places] = _idf(evidence, vector.frequencies[places]) ** 2
+    weights[places] = evidence.idf[places] ** 2
     return np.bincount(evidence.rows, weights[evidence.terms], len(evidence.numbers)) / (weights.sum() or 1)
 
 
 def _their_title_held(evidence: Evidence) -> Floats:
     """Return the share of each candidate's title that we hold anywhere, or 0 for a title of one word."""
-    bags, size = evidence.bags, len(evidence.numbers)
-    entries = (field_of(bags.keys) == FIELD["title"]).nonzero()[0]
-    rows = bags.offsets.searchsorted(entries, "right") - 1
-    held = evidence.holds(None, bags.keys[entries] + (FIELD["words"] - FIELD["title"] << HASH_BITS))
+    (rows, keys), size = evidence.entries("title"), len(evidence.numbers)
+    held = evidence.holds(None, keys + (FIELD["words"] - FIELD["title"] << HASH_BITS))
     lengths = np.bincount(rows, minlength=size)
     shares: Floats = np.bincount(rows, held, size) * (lengths > 1) / lengths.clip(1)
     return shares
 
 
-def _idf(evidence: Evidence, frequencies: Ints) -> Floats:
-    return idf(frequencies, evidence.query.history.size + 1)
-
-
 def _citations(evidence: Evidence) -> Ints:
     """Count the candidates that cite each one."""
-    keys = evidence.bags.keys
-    cited = np.sort(keys[field_of(keys) == FIELD["references"]])
+    cited = np.sort(evidence.entries("references")[1])
     own = np.array(list(map(_reference, evidence.numbers.tolist())))
     return cited.searchsorted(own, "right") - cited.searchsorted(own)
 

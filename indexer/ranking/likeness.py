@@ -1,4 +1,4 @@
-"""How alike the query is to each candidate: a weighted sum that is quick enough for all of them."""
+"""Says how alike the query is to each candidate, by a weighted sum that is quick enough for all of them."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from indexer.ranking.trees import Table
 
 
 class Likeness(NamedTuple):
-    """Arrays of [candidate]. `content` leaves out when each was opened, and for which branch."""
+    """These are arrays of [candidate]. `content` leaves out when each was opened, and for which branch."""
 
     total: Floats
     content: Floats
@@ -29,6 +29,7 @@ def measure_likeness(evidence: Evidence, weights: Table) -> Likeness:
 def likeness_features(evidence: Evidence) -> dict[str, Floats]:
     """Return the features by name. Each is 0 when the two share nothing in its field."""
     cosine, root, rarest = evidence.cosines.T, np.sqrt(evidence.cosines.T), evidence.rarest.T
+    bases_known = evidence.has[:, FIELD["base"]] & bool(evidence.query.pull.base)
     return {
         "words: log cosine": _log(cosine[FIELD["words"]]),
         "words: root cosine": root[FIELD["words"]],
@@ -49,7 +50,7 @@ def likeness_features(evidence: Evidence) -> dict[str, Floats]:
         "time: log days between": np.log1p(evidence.days_apart),
         "time: first had ended": np.sign(evidence.days_ended),
         "time: log days since it ended": np.log1p(evidence.days_ended),
-        "base: differs": evidence.other_base,
+        "base: differs": np.where(bases_known & (cosine[FIELD["base"]] == 0), 1.0, 0.0),
         "constant": np.ones(len(evidence.numbers)),
     }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from indexer.analysis.diffs import same_patch
 from indexer.model import PullRequest
-from indexer.ranking.changes import Change, query_change, stored_changes
+from indexer.ranking.changes import Change, stored_changes
 from indexer.ranking.evidence import Evidence
 
 TRUNKS = {"main", "master", "trunk"}
@@ -81,9 +81,8 @@ def is_unsubmitted(pull: PullRequest) -> bool:
     return not (pull.number or pull.state or pull.inferred)
 
 
-def read_pairs(evidence: Evidence, rows: Sequence[int]) -> tuple[Change, list[Pair]]:
-    """Return the query's change, and a pair for each row whose record is still there."""
+def read_pairs(evidence: Evidence, rows: Sequence[int]) -> list[Pair]:
+    """Return a pair for each row whose record is still there."""
     query, rows_of = evidence.query, {int(evidence.numbers[row]): row for row in rows}
-    ours = query_change(query.history, query.written)
     others = list(stored_changes(query.history, list(rows_of), diffs=bool(query.pull.diff)).values())
-    return ours, [Pair(rows_of[theirs.pull.number], ours, theirs, others) for theirs in others]
+    return [Pair(rows_of[theirs.pull.number], query.change, theirs, others) for theirs in others]

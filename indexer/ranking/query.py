@@ -1,19 +1,19 @@
 """Makes a pull request into the vectors that the `full` method compares."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from msgspec import structs
 
-from indexer.analysis.bags import count_parts, field_of, term_key
+from indexer.analysis.bags import count_parts, field_of
 from indexer.analysis.fields import FIELD, FIELDS
-from indexer.analysis.parts import Parts, Written, all_parts, sentences, text_parts
+from indexer.analysis.parts import Parts, all_parts, sentences, text_parts
 from indexer.analysis.reports import COMMENT, is_pasted, without_environment
 from indexer.analysis.tfidf import Vector, idf, query_vector
 from indexer.model import PullRequest
-from indexer.ranking.wording import Citations
+from indexer.ranking.changes import Change, term_frequencies
 from indexer.stores.protocol import History
 
 OPENING_WORDS = 60
@@ -39,18 +39,24 @@ _RETRIEVAL_POSTINGS = 40_000  # or as many as there are pull requests
 
 
 class Query:
-    """If a query is `stored`, the terms of its changed lines come from its row, which is quicker."""
+    """A query holds the terms of one item.
 
-    def __init__(
-        self, history: History, pull: PullRequest, changes: Written, cited: Citations, *, stored: bool = False
-    ) -> None:
-        self.history, self.written = history, pull
+    Attributes:
+        written: The item as it was given. `pull` is the same without its template.
+        direct: Its vector, in which each field meets the same field of a candidate.
+    """
+
+    def __init__(self, history: History, change: Change, *, stored: bool = False) -> None:
+        """If it is `stored`, the terms of its changed lines come from its row, which is quicker."""
+        self.history, self.change, self.written = history, change, (pull := change.pull)
         self.retrieval = _RETRIEVAL if history.kind == "pull" else _ISSUE_RETRIEVAL
         self.pull = structs.replace(pull, body=own_words(history, pull))
         own = f"{pull.title} {self.pull.body} {pull.closes}"  # what only a template cites does not count
-        self.citations = {number: how for number, how in cited.numbers.items() if str(number) in own}
-        lines = _stored_lines(history, pull, changes[0]) if stored and pull.diff else b""
-        self.parts = all_parts(structs.replace(self.pull, diff=None) if lines else self.pull, changes)
+        cited = change.citations.numbers
+        self.citations = {number: how for number, how in cited.items() if str(number) in own}
+        lines = _stored_lines(history, pull, change.paths) if stored and pull.diff else b""
+        unread = structs.replace(self.pull, diff=None) if lines else self.pull
+        self.parts = all_parts(unread, (change.paths, change.files))
         del self.parts["sentences"]
         if not pull.number:
             del self.parts["period"]
@@ -63,7 +69,7 @@ class Query:
         return self._vector({"prose": [*self.parts["title"], *self.parts["body"]]})
 
     def for_retrieval(self) -> Vector:
-        """The terms that tell most for the postings that they cost."""
+        """Return the terms that tell most for the postings that they cost."""
         keys, frequencies = self.direct.keys, self.direct.frequencies
         by_field = np.array([self.retrieval.get(field.name, 0) for field in FIELDS])
         importance = by_field[field_of(keys)] * (frequencies > 1)
@@ -92,17 +98,8 @@ def _stored_lines(history: History, pull: PullRequest, paths: Sequence[str]) -> 
     return row.keys.repeat((row.counts - others).clip(0) * _OF_LINES[field_of(row.keys)]).tobytes()
 
 
-def term_frequencies(history: History, field: str, terms: Iterable[str]) -> dict[str, int]:
-    """Return how many pull requests hold each term in one field."""
-    if not (keys := {term: term_key(FIELD[field], term) for term in terms}):
-        return {}
-    distinct = sorted(set(keys.values()))
-    found = dict(zip(distinct, history.frequencies(np.array(distinct)).tolist(), strict=True))
-    return {term: found[key] for term, key in keys.items()}
-
-
 def own_words(history: History, pull: PullRequest) -> str:
-    """A description without its comments, and without the lines that the history shows to be a template."""
+    """Return a description without comments, and without what the history shows to be a template."""
     body, is_issue = pull.body or "", pull.kind == "issue"
     lines = without_environment(body) if is_issue else sentences(COMMENT.sub("", body))
     uses = term_frequencies(history, "sentences", lines)

@@ -43,10 +43,10 @@ Shared = dict[int, list[int]]  # for each field, the keys that both hold, rarest
 
 
 class Explainer:
-    """Keys are hashes, so it names a shared one by hashing the pieces of the query's own change."""
+    """An explainer names what a candidate shares. Keys are hashes, so it hashes the query's own pieces."""
 
-    def __init__(self, evidence: Evidence, ours: Change) -> None:
-        self._evidence, self._query, self._ours = evidence, evidence.query, ours
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._query, self._ours = evidence, evidence.query, evidence.query.change
         self._names: dict[str, dict[int, str]] = {}
         self._nameable = _NAMEABLE[field_of(self._query.direct.keys)]
 

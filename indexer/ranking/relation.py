@@ -12,11 +12,10 @@ from indexer.analysis.fields import CONTENT_FIELDS, FIELD
 from indexer.analysis.paths import is_source
 from indexer.model import PullRequest, Repository
 from indexer.ranking import wording
-from indexer.ranking.changes import Change
+from indexer.ranking.changes import Change, term_frequencies
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.likeness import Likeness
 from indexer.ranking.pairs import Pair
-from indexer.ranking.query import term_frequencies
 
 Features = dict[str, float]
 

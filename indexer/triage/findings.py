@@ -25,8 +25,10 @@ from indexer.analysis.tfidf import Vector
 from indexer.errors import PrdupError
 from indexer.forges.conventions import link
 from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
-from indexer.ranking.changes import stored_changes
-from indexer.ranking.full import Ranking, gather, matches, rank
+from indexer.ranking.changes import Change, stored_changes
+from indexer.ranking.evidence import Evidence
+from indexer.ranking.full import CANDIDATES, Ranking, matches, rank
+from indexer.ranking.query import Query
 from indexer.ranking.verdicts import LIKELY, POSSIBLE
 from indexer.ranking.wording import citations
 from indexer.stores import open_store
@@ -229,8 +231,8 @@ def _affected(history: History, found: Mapping[int, Finding], changed: set[int],
     }
     if len(found) <= FEW_OPEN or len(found) - len(due) <= len(changed):
         return set(found)
-    for record in history.pulls(sorted(changed), diffs=True).values():
-        due |= _neighbours(_rank(history, record))
+    for change in stored_changes(history, sorted(changed), diffs=True).values():
+        due |= _neighbours(_rank(history, change))
     return due & found.keys()
 
 
@@ -246,8 +248,8 @@ def _rank_all(history: History, numbers: list[int], clock: int) -> Iterator[Rank
 
 
 def _rank_page(history: History, clock: int, page: list[int]) -> list[Ranked]:
-    records = [cast(Record, change.pull) for change in stored_changes(history, page, diffs=True).values()]
-    return [(_summary(record), _finding(_rank(history, record), clock)) for record in records]
+    changes = stored_changes(history, page, diffs=True).values()
+    return [(_summary(cast(Record, one.pull)), _finding(_rank(history, one), clock)) for one in changes]
 
 
 def _rank_in_worker(
@@ -261,9 +263,9 @@ def _workers_history(directory: str, repo: Repository, kind: Kind) -> History:
     return History(open_store(directory), repo, kind)
 
 
-def _rank(history: History, record: Record) -> Ranking:
-    # On a cluster, the row would cost a request.
-    return rank(gather(history, record, MAX_NUMBER + 1, stored=bool(history.store.directory)), related=False)
+def _rank(history: History, change: Change) -> Ranking:
+    query = Query(history, change, stored=bool(history.store.directory))  # a cluster's row costs a request
+    return rank(Evidence(query, CANDIDATES[history.kind], MAX_NUMBER + 1), related=False)
 
 
 def _neighbours(ranking: Ranking) -> frozenset[int]:
@@ -271,7 +273,7 @@ def _neighbours(ranking: Ranking) -> frozenset[int]:
     evidence = ranking.evidence
     closest = max(_CLOSEST, len(_suspects(ranking)))
     rows = [*ranking.order[:closest], *ranking.judgements, *evidence.cosine("references").nonzero()[0]]
-    return frozenset([*evidence.numbers[rows].tolist(), *ranking.ours.citations.numbers])
+    return frozenset([*evidence.numbers[rows].tolist(), *evidence.query.change.citations.numbers])
 
 
 def _suspects(ranking: Ranking) -> list[int]:
@@ -284,17 +286,16 @@ def _finding(ranking: Ranking, clock: int) -> Finding:
     # A `possible` match counts only towards a group that a `likely` one starts.
     bounds = (LIKELY, POSSIBLE) if scores.max(initial=0) >= LIKELY else (LIKELY,)
     # Neighbours in the order share their scores, so one's own estimate may be nearer to a bound.
-    estimates = [*scores[ranking.order].tolist(), *(judgement.same for judgement in judged.values())]
-    margins = (abs(estimate - bound) for estimate in estimates for bound in bounds)
+    estimates = np.append(scores[ranking.order], [judgement.same for judgement in judged.values()])
+    apart = [row for row in judged if judged[row].relation not in (None, "resubmit")]
+    ours = ranking.evidence.query.change
     return Finding(
         suspects=tuple(matches(ranking, _suspects(ranking))),
-        apart=frozenset(
-            int(numbers[row]) for row in judged if judged[row].relation not in (None, "resubmit")
-        ),
-        closes=frozenset(ranking.ours.citations.closes),
-        core=frozenset(ranking.ours.core_paths),
+        apart=frozenset(numbers[apart].tolist()),
+        closes=frozenset(ours.citations.closes),
+        core=frozenset(ours.core_paths),
         neighbours=_neighbours(ranking),
-        margin=min(margins, default=LIKELY),
+        margin=float(np.abs(estimates[:, None] - bounds).min(initial=LIKELY)),
         clock=clock,
     )
 
