@@ -96,10 +96,8 @@ class Tokens:
 
     def redeem(self, code: str) -> str | None:
         """Exchange a link's code for a session, once, unless somebody has made a token."""
-        link = self._metadata.get(SignInLink, _digest(code))
-        if not (
-            link and link.expires_at > now() and self._metadata.swap(SignInLink, _digest(code), link, None)
-        ):
+        link = self._metadata.get(SignInLink, name := _digest(code))
+        if not (link and link.expires_at > now() and self._metadata.swap(SignInLink, name, link, None)):
             return None
         self._delete(LINK_TOKEN)
         token = self._issue(Grant(LINK_TOKEN, ("*",), True, now()))
