@@ -29,7 +29,8 @@ def valid(item: Item, repo: Repository) -> Record:
         fields: dict[str, Any] = structs.asdict(checked) | {"kind": checked.kind, "home": repo.path}
         return Record(**fields)
     except (ValueError, TypeError, OverflowError) as error:
-        which = cite(repo, item.number, item.kind) if isinstance(item, Item) and item.number else "The query"
+        number = getattr(item, "number", 0)
+        which = cite(repo, number, getattr(item, "kind", "pull")) if number else "The query"
         raise InputError(f"{which} is not valid: {error}") from error
 
 
@@ -76,6 +77,7 @@ def locate(
     catalog: Catalog, repo: str, number: int, kind: Kind | None, *, diffs: bool = False, fetch: bool = False
 ) -> tuple[History, Record]:
     """Return the history of the pull requests, and an item. With no kind, it tries those first."""
+    check("kind", kind or "pull", Kind)
     pulls, numbers = catalog.history(repo), [int(number)] if 0 < number <= MAX_NUMBER else []
     name, only = pulls.repo.name, kind if conventions(pulls.repo).numbers_apart else None
     for one in sorted(kinds(only), key=lambda one: one != kind):
