@@ -27,7 +27,7 @@ PAGES = [*MANUAL, ROOT / "CHANGELOG.md"]
 
 # Every other line is run. `pytest -rP` lists the lines that these rules leave out.
 NOT_RUN = {
-    r"pip install ": "it reaches a registry; test_install.py installs the wheel",
+    r"pipx? install ": "it reaches a registry; test_install.py installs the wheel",
     r"docker compose (?!exec prdup prdup )": "it needs Docker",
     r"make ": "it would run the tests again",
     r"(\w+=\S+ )*(\S*python -m benchmarks|\.ci/)": "a benchmark needs real data and minutes",

@@ -32,7 +32,7 @@ def resolve(
     kind: Kind | None,
     as_json: bool,
 ) -> None:
-    """Keep one, and thank, label and close the others: those named, or else the rest of its group.
+    """Keep one, and thank, label and close the others. Name them, or it takes the rest of its group.
 
     \b
       prdup resolve rails/rails --keep 10227

@@ -60,7 +60,7 @@ class _Commands(click.Group):
 @click.option("--server", metavar="URL", help="Go through `prdup serve` there, with PRDUP_TOKEN.")
 @click.version_option(package_name="prdup")
 def prdup(store: str | None, server: str | None) -> None:
-    """Find duplicate pull requests.
+    """Find duplicate pull requests and issues.
 
     \b
       prdup index rails/rails

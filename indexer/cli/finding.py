@@ -77,7 +77,7 @@ def find(
     as_json: bool,
     **search: Any,
 ) -> None:
-    """List the duplicates of a pull request, an issue, a text or a branch.
+    """List the duplicates of a pull request, issue, text or branch.
 
     For an issue, also list the pull requests that address it.
 

@@ -65,7 +65,9 @@ def index_command(
     issues: bool | None,
     **sync: Any,
 ) -> None:
-    """Index the pull requests and issues of a repository, or of all an owner's. By default, from the forge.
+    """Index a repository's pull requests and issues. They come from its forge by default.
+
+    Name an owner to index all of its repositories.
 
     \b
       prdup index rails/rails
@@ -170,7 +172,7 @@ def _sync(index: "indexer.Index", name: str, *, no_diffs: bool, **sync: Any) -> 
 
 def report_owner(done: "indexer.OwnerSynced") -> None:
     changed = sum(one.has_news for one in done.synced)
-    say(f"{done.owner}: {len(done.synced):,} of its repositories are current, and {changed:,} had changed.")
+    say(f"{done.owner}: synced {len(done.synced):,} of its repositories, and {changed:,} had changed.")
     for reason, names in done.left_out.items():
         more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
         say(_LEFT_OUT[reason].format(", ".join(names[:_NAMED]) + more))

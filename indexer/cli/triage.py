@@ -47,7 +47,7 @@ def scan(
     as_markdown: bool,
     **filters: Any,
 ) -> None:
-    """List the groups of duplicates that are left to decide, the surest and newest first.
+    """List the groups of duplicates that are left to decide. The surest and newest come first.
 
     \b
       prdup scan rails/rails

@@ -40,7 +40,7 @@ def failure(*words):
 def test_an_owner_is_written_alone_after_its_host_or_as_a_url(acme, embedded):
     host = embedded.catalog.owners()[0].host
     for name in ("Acme", f"{host}/acme", f"{acme.site}/acme/"):
-        assert "3 of its repositories are current" in command("index", name, "--no-diffs").stderr
+        assert "synced 3 of its repositories" in command("index", name, "--no-diffs").stderr
         assert [one["repo"] for one in objects("status", name)] == ["acme/cart", REPO, "acme/site"]
     assert len(embedded.catalog.owners()) == 2
     assert "acne is not indexed" in failure("status", "acne")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from indexer import PullRequest, catch_up, search
+from indexer import PullRequest, catch_up, status
 from indexer.forges import clone_folder
 from indexer.metadata import Metadata, SyncState
 from indexer.stores.embedded.database import Database
@@ -72,7 +72,7 @@ def test_an_index_from_files_states_its_age_after_a_day(embedded, monkeypatch):
 
     embedded.add(REPO, [PullRequest(number=1, title="Round the total")])
     assert embedded.answer(REPO, 1).freshness.note is None
-    monkeypatch.setattr(search, "datetime", NextWeek)
+    monkeypatch.setattr(status, "datetime", NextWeek)
     assert "acme/shop was last indexed 7 days ago" in command("find", REPO, 1).stderr
 
 
