@@ -19,7 +19,7 @@ from indexer.model import MAX_NUMBER
 from indexer.ranking.full import gather, shortlist
 from indexer.ranking.likeness import measure_likeness
 from indexer.ranking.pairs import read_pairs
-from indexer.ranking.relation import Features, relation_features
+from indexer.ranking.relation import PairFeatures, relation_features
 from indexer.ranking.trees import Table
 from indexer.stores.protocol import History
 
@@ -163,7 +163,7 @@ def _ask(
     return {numbers[pair.row]: _row(some) for pair, some in zip(pairs, features, strict=True)}
 
 
-def _row(features: Features) -> np.void:
+def _row(features: PairFeatures) -> np.void:
     return np.array(list(features.values()), np.float32).view(_layout(tuple(features)))[0]
 
 

@@ -12,7 +12,7 @@ DEPTH = 100  # an original further down adds nothing to the MRR
 
 
 def evaluate(history: History, pairs: Iterable[tuple[int, int]], method: Method) -> Recall:
-    """A pair that is not in the index is a miss. Marks play no part in the ranking."""
+    """Return how often the original is found. A pair that is not indexed is a miss, and no mark is read."""
     ranks: list[int] = []
     total = missing = 0
     for pair in pairs:

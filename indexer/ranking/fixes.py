@@ -52,7 +52,7 @@ class Weights(msgspec.Struct, frozen=True):
         return standing["merit"], 1 / (1 + np.exp(-weighted(standing, self.log_odds)))
 
     def standing(self, features: Features) -> Features:
-        """Add what only the odds read. A fix stands out from the other candidates."""
+        """Add the features that only the odds read, such as how far each stands out from the rest."""
         merit = weighted(features, self.merit)
         share = merit - np.logaddexp.reduce(merit)
         return features | {"merit": merit, "log share": share, "constant": np.ones(len(merit))}
@@ -152,7 +152,7 @@ class PullSearch(Search):
         self._citing, self._cited = self.evidence.entries("references")
 
     def features(self) -> Features:
-        """Only "named" reads the issue's number, and none reads how it ended."""
+        """Return the features. Only "named" reads the issue's number, and none reads how it ended."""
         evidence, text = self.evidence, super().features()
         mark = conventions(evidence.query.history.repo).pull_sign.strip("#")
         names = np.array(term_keys(_REFERENCES, (f"{mark}{n}" for n in evidence.numbers.tolist())))
@@ -175,7 +175,7 @@ class PullSearch(Search):
         }
 
     def best(self, k: int, weights: Weights) -> Iterator["_Entry"]:
-        """Yield those that cite the issue or a duplicate, and others to leave k after some demotions."""
+        """Yield those that cite the issue or a duplicate, and the best k with a few to spare."""
         evidence, links = self.evidence, self._citations({**self._alike, self._number: 1})
         merit, scores = weights.assess(self.features())
         rows = np.argsort(-merit, kind="stable")
@@ -246,6 +246,8 @@ class IssueSearch(Search):
 
 
 class _Entry(NamedTuple):
+    """An entry is a pull request that may be listed. It is described only if it is."""
+
     is_guess: bool
     place: tuple[float, bool, float]  # sure ones, merged before open; open mentions; and the rest by merit
     describe: Callable[[], Match]

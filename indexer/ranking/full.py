@@ -1,4 +1,4 @@
-"""The `full` method: the store retrieves candidates, and the model says which of them are the same work."""
+"""Runs the `full` method: the store retrieves candidates, and a model says which are the same work."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple

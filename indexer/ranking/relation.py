@@ -17,7 +17,7 @@ from indexer.ranking.evidence import Evidence
 from indexer.ranking.likeness import Likeness
 from indexer.ranking.pairs import Pair
 
-Features = dict[str, float]
+PairFeatures = dict[str, float]  # by name
 
 UNKNOWN = -1.0
 
@@ -28,7 +28,7 @@ _FIELD_FEATURES = [
 ]
 
 
-def relation_features(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[Features]:
+def relation_features(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[PairFeatures]:
     """Return the features of each pair, by name."""
     history = evidence.query.history
     titles = {word for pair in pairs for change in pair.own_changes for word in change.title_words}
@@ -52,8 +52,8 @@ def relation_features(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pa
     ]
 
 
-def _standings(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[Features]:
-    """A duplicate stands out from the other candidates, and one of a series does not."""
+def _standings(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) -> list[PairFeatures]:
+    """Measure each one's lead. A duplicate stands out from the rest, and one of a series does not."""
     others = evidence.numbers != evidence.query.pull.number
     # Where few share anything with the query, the rest of the history counts as rivals that share nothing.
     rivals, contents = (
@@ -82,7 +82,7 @@ def _standings(evidence: Evidence, likeness: Likeness, pairs: Sequence[Pair]) ->
     ]
 
 
-def _fields(evidence: Evidence, pair: Pair) -> Features:
+def _fields(evidence: Evidence, pair: Pair) -> PairFeatures:
     ours, theirs = evidence.shares
     first, second = (theirs, ours) if pair.asked_second else (ours, theirs)
     measures = (evidence.cosines, evidence.rarest, evidence.mass, first, second)
@@ -90,7 +90,7 @@ def _fields(evidence: Evidence, pair: Pair) -> Features:
     return dict(zip(_FIELD_FEATURES, values, strict=True))
 
 
-def _circumstances(evidence: Evidence, pair: Pair) -> Features:
+def _circumstances(evidence: Evidence, pair: Pair) -> PairFeatures:
     first, second, row = pair.first.pull, pair.second.pull, pair.row
     dated = second.number and first.created_at and second.created_at
     merged = pair.was_merged(pair.first)
@@ -114,7 +114,7 @@ def _circumstances(evidence: Evidence, pair: Pair) -> Features:
     }
 
 
-def _citations(pair: Pair) -> Features:
+def _citations(pair: Pair) -> PairFeatures:
     first, second = (change.citations for change in pair.own_changes)
     issues, either = first.closes & second.closes, first.closes | second.closes
     closing = [other for other in pair.others if issues and issues & other.citations.closes]
@@ -132,7 +132,7 @@ def _citations(pair: Pair) -> Features:
     }
 
 
-def _wording(first: Change, second: Change) -> Features:
+def _wording(first: Change, second: Change) -> PairFeatures:
     a, b = first.title_terms, second.title_terms
     start = _common_start(a, b)
     pattern = start + _common_start(a[start:][::-1], b[start:][::-1])
@@ -162,7 +162,7 @@ def _wording(first: Change, second: Change) -> Features:
     }
 
 
-def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> Features:
+def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> PairFeatures:
     """These say how much of each title's rare words the other pull request holds anywhere."""
     first, second = pair.own_changes
     holders = (None, pair.row) if pair.asked_second else (pair.row, None)
@@ -186,7 +186,7 @@ def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> Featu
     }
 
 
-def _files(first: Change, second: Change) -> Features:
+def _files(first: Change, second: Change) -> PairFeatures:
     known = first.paths and second.paths
     without_source = sum(not any(map(is_source, change.paths)) for change in (first, second))
     a, b = first.core_paths, second.core_paths
@@ -197,7 +197,7 @@ def _files(first: Change, second: Change) -> Features:
     }
 
 
-def _lines(first: Change, second: Change) -> Features:
+def _lines(first: Change, second: Change) -> PairFeatures:
     a, b = first.hashed, second.hashed
     sets = {
         "patch": (first.patch, second.patch),
@@ -222,7 +222,7 @@ def _lines(first: Change, second: Change) -> Features:
     return features
 
 
-def _overlap(name: str, shared: int, first: int, second: int) -> Features:
+def _overlap(name: str, shared: int, first: int, second: int) -> PairFeatures:
     """These are containment both ways, and the shared part of the union."""
     return {
         f"{name}: of the first": shared / first if first and second else UNKNOWN,

@@ -1,4 +1,4 @@
-"""The base method: the TF-IDF cosine of the titles, of the descriptions, or their sum."""
+"""Ranks by the TF-IDF cosine of the titles, by that of the descriptions, or by their sum."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ Scored = dict[int, tuple[float, list[float]]]  # by number, best first: the scor
 
 
 def rank_by_text(history: History, pull: PullRequest, method: Method, k: int, before: int) -> Scored:
-    """The k best, leaving out `pull` itself. Ties go to the lower number."""
+    """Return the k best, leaving out `pull` itself. Ties go to the lower number."""
     keys, counts = count_parts(text_parts(pull), text_only=True)
     if method != "tfidf":
         terms = term_range(keys, FIELD[method])
@@ -37,8 +37,7 @@ def find_by_text(history: History, pull: PullRequest, method: Method, k: int, be
     pulls, matches = history.pulls(list(scored)), []
     for number, (score, cosines) in scored.items():
         if number in pulls:  # unless it was removed a moment ago
-            fields = dict(zip(TEXT_FIELDS, cosines, strict=True))
-            if method != "tfidf":
-                fields = {method: fields[method]}
+            named = zip(TEXT_FIELDS, cosines, strict=True)
+            fields = {field: cosine for field, cosine in named if method in (field, "tfidf")}
             matches.append(Match(*heading(history.repo, pulls[number]), score, None, fields, ()))
     return matches

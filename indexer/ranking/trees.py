@@ -1,4 +1,4 @@
-"""The fitted model, as plain data. `python -m benchmarks.fit` writes `trees.json`."""
+"""Holds the model for pull requests as plain data. `python -m benchmarks.fit` writes `trees.json`."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
@@ -28,7 +28,7 @@ Table = dict[str, tuple[float, float, float]]
 
 
 class Forest(msgspec.Struct, frozen=True, dict=True):
-    """Boosted trees, as little-endian arrays with an entry for each node.
+    """A forest holds boosted trees, as little-endian arrays with an entry for each node.
 
     A row goes from a node to `left`, or to the node after that when its `feature` is above `threshold`.
     A leaf leads to itself, and holds its `value`.
@@ -67,7 +67,7 @@ class Forest(msgspec.Struct, frozen=True, dict=True):
 
 
 class Estimate(NamedTuple):
-    """The probability that a pair is the same work, of each relation, and that each side does more."""
+    """These are the probabilities of the same work, of each other relation, and that each side does more."""
 
     same: float
     otherwise: dict[str, float]

@@ -148,7 +148,7 @@ class KeptScan:
         return self.current(history), False
 
     def merged_by(self, history: History, numbers: Sequence[int]) -> Counter[str | None]:
-        """Count the merged pull requests of these items' authors at least, without waiting for a scan."""
+        """Count the merged pull requests of these items' authors, without waiting for a scan."""
         records = None if self._findings.are_current(history) else _by_their_authors(history, numbers)
         if records is None:
             if (kept := self._latest(history)).are_current(history):

@@ -39,10 +39,10 @@ class Queue:
     def __init__(self, history: History, findings: Findings, settings: Settings) -> None:
         self._history, self._findings = history, findings
         made = history.store.metadata(history.collection).list(Mark)
-        self._marks, self._made = decisions(made), defaultdict[int, list[Mark]](list)
+        self._marks, self._marks_by_later = decisions(made), defaultdict[int, list[Mark]](list)
         self._same = Partition()  # of those that marks call duplicates, open or not
         for mark in made.values():
-            self._made[mark.later].append(mark)
+            self._marks_by_later[mark.later].append(mark)
             if mark.decision == "duplicate":
                 self._same.join(mark.later, mark.earlier)
         self._open = [number for number in findings.open if not is_ignored(findings.items[number], settings)]
@@ -118,6 +118,7 @@ class Queue:
         keep, why = suggest_keeper([self._items[number] for number in members], self._findings.merged_by)
         why = why if members[1:] else "it does more than what was merged"
         same = self._same[members[0]]
+        marks = (mark for number in numbers for mark in self._marks_by_later[number])
         return Group(
             pulls=tuple(map(self._heading, members)),
             links=tuple(link for link in links if link.match.number < link.pull.number),
@@ -130,7 +131,7 @@ class Queue:
             decided=same.issuperset(members) and not (merged and same.isdisjoint(merged)),
             place=place,
             numbers=numbers,
-            state=state_of(marks_among((mark for number in numbers for mark in self._made[number]), numbers)),
+            state=state_of(marks_among(marks, numbers)),
         )
 
     def _verdict(self, members: list[int]) -> GroupVerdict:
