@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,40 +62,39 @@ def trusted_site(repo: Repository) -> "Site":
 
     Anyone who shares a store can write to it, so the store alone never decides where a token goes.
     """
-    if site := _stated(repo.host) or ((repo.api_url or not repo.indexed) and _known(repo.host)):
+    if site := _trusted(repo):
         return site
     if not repo.api_url:
-        raise InputError(
-            f"{repo.path} is on {repo.host}, not on {default_host()}. To read it from there, run "
-            f"`prdup index {repo.address} --forge {'|'.join(CONVENTIONS)}`."
-        )
-    noted = site_at(repo.api_url)
-    if noted.name != repo.host or not noted.is_chosen:
-        raise InputError(
-            f"{repo.name} was synced from {noted.api_url}, not from {default_site().api_url}. "
-            "If you trust it with your token, give it to `prdup index` as --api-url."
-        )
-    return noted
+        raise InputError(f"prdup has not met {repo.host}. To read from it, run `prdup index {repo.address}`.")
+    raise InputError(
+        f"{repo.name} was synced from {site_at(repo.api_url).api_url}, which you have not named. "
+        "If you trust it with your token, give it to `prdup index` as --api-url."
+    )
 
 
 def choose_site(repo: Repository, written: str, *, kind: str | None, api_url: str | None) -> "Site":
-    """Return the site of a repository that the user has named, and trust it from now on.
+    """Return the site of a repository or an owner that the user has named, and trust it from now on.
 
-    `written` is the name as it was typed, which may give the scheme. Only a site whose `kind` or `api_url`
-    is given can claim a token that has no host yet.
+    `written` is the name as it was typed, which may give the host and the scheme. Only a site whose `kind` or
+    `api_url` is given can claim a token that has no host yet.
     """
     from indexer.forges.site import with_scheme
 
     scheme, has_scheme, _ = written.lower().partition("://")
     origin = f"{scheme}://{repo.host}" if has_scheme else with_scheme(repo.host)
-    site = _stated(repo.host) or _known(repo.host)
     if api_url:
         site = site_at(api_url, kind)
-    elif kind:
-        site = site if site and site.kind == kind else site_type(kind).at(origin)
-    elif repo.api_url or not parse_repo(written).host:  # the store says where it is
+        site = site if site.kind == "github" else _detected([site], site.kind)
+    elif kind or has_scheme or written.lower().startswith(f"{repo.host}/"):
+        site = (
+            _trusted(repo)
+            or _known(repo.host)
+            or _detected([site_type(k).at(origin) for k in CONVENTIONS], kind)
+        )
+    else:  # the store says where it is
         return trusted_site(repo)
-    site = site or _detected(origin) or trusted_site(repo)
+    if kind not in (None, site.kind):
+        raise InputError(f"{site.name} is a {site.conventions.title}, so its --forge is {site.kind}.")
     site.choose()
     if kind or api_url:
         site.claim_token(repo.path)
@@ -128,22 +128,30 @@ def connect(
     return site.open(Transport(site, found, wait, patience, deadline))
 
 
-def _stated(host: str) -> "Site | None":
-    if (default := default_site()).name == host:
-        return default
-    sites = (site_type(kind).stated() for kind in CONVENTIONS)
-    return next((site for site in sites if site and site.name == host), None)
+def _trusted(repo: Repository) -> "Site | None":
+    stated = chain([default_site()], (site_type(kind).stated() for kind in CONVENTIONS))
+    if site := next((site for site in stated if site and site.name == repo.host), None):
+        return site
+    if site := (repo.api_url or not repo.indexed) and _known(repo.host):
+        return site
+    noted = site_at(repo.api_url) if repo.api_url else None
+    return noted if noted and noted.name == repo.host and noted.is_chosen else None
 
 
 def _known(host: str) -> "Site | None":
     return site_type(KNOWN_HOSTS[host])(f"https://{host}") if host in KNOWN_HOSTS else None
 
 
-def _detected(origin: str) -> "Site | None":
-    """Return the site that was chosen at a host before, or else ask the host, with no token, what it is."""
+def _detected(sites: "list[Site]", kind: str | None) -> "Site":
+    """Return the one of a host's possible sites that was chosen before, or else ask it, with no token."""
     from indexer.forges.http import has_api
 
-    sites = [site_type(kind).at(origin) for kind in CONVENTIONS]
-    chosen = next((site for site in sites if site.is_chosen), None)
+    sites = sorted(sites, key=lambda site: site.kind != kind)
+    chosen = (site for site in sites if site.is_chosen and kind in (None, site.kind))
     # Being chosen would give a GitHub the user's Enterprise token, so that takes --forge.
-    return chosen or next((site for site in sites if site.kind != "github" and has_api(site)), None)
+    answering = (site for site in sites if (site.kind != "github" or kind == "github") and has_api(site))
+    if found := next(chain(chosen, answering), sites[0] if kind == "github" else None):
+        return found
+    advice = "Give --forge github for an Enterprise Server, or --api-url for a forge in a folder of its host."
+    problem = sites[0].url_advice if kind else f"{sites[0].name} answers neither as GitLab nor as Gitea."
+    raise InputError(f"{problem} {advice}")

@@ -1,11 +1,14 @@
 """Defines what prdup needs from a site that hosts repositories, and the ways in which one fails."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
 from indexer.errors import SourceError
 from indexer.model import Address, Kind, Live, Record, Repository
+
+if TYPE_CHECKING:
+    from indexer.forges.rest import Lister
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 MAX_STANDINGS = 50
@@ -109,36 +112,6 @@ class Page(NamedTuple):
     since: datetime = LONG_AGO  # the list so far has every change after this, and leaves out the older ones
 
 
-class Lister(Protocol):
-    """A lister reads pages of one repository's items of one kind. `sync/paging.py` decides which."""
-
-    kind: Kind
-    forge_id: str  # the repository's, once a page has been read
-    api: str  # names the positions, since one API cannot read the cursors of another
-    fuller_api: str  # one that gives all that this one does, or ""
-    shifts: bool  # whether cursors count items, so that one that leaves a list moves the rest
-
-    @property
-    def tuning(self) -> Mapping[str, Any]:
-        """This is what it has learned, such as a page size. A later run gives it to `tune`."""
-
-    def tune(self, saved: Mapping[str, Any]) -> None: ...
-
-    def page(
-        self,
-        listing: Listing,
-        cursor: str,
-        *,
-        only_one: bool = False,
-        brief: bool = False,
-        since: datetime = LONG_AGO,
-    ) -> Page:
-        """Read a page, where "" is the first. If `brief`, items need only their numbers and `updated_at`.
-
-        The list of changes may leave out those from before `since`, if the page says so.
-        """
-
-
 class Standing(NamedTuple):
     """A standing says how an item is at this moment. `item` need have no files and no diff."""
 
@@ -172,11 +145,12 @@ class Forge(Protocol):
 
     def limitation(self) -> str | None:
         """Say what a sync will lack for want of a token, and how to give one."""
+        return None
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         """Yield those of an owner and its subgroups. For an unknown owner, raise with the status 404."""
 
-    def lister(self, repo: Repository, kind: Kind) -> Lister:
+    def lister(self, repo: Repository, kind: Kind) -> "Lister":
         """Return a lister, without a request."""
 
     def item(self, repo: Repository, kind: Kind, number: int, *, diff: bool = True) -> Batch:
@@ -204,6 +178,7 @@ class Forge(Protocol):
 
     def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
         """Say whether the item's history shows that somebody else deleted a comment of that account."""
+        return False  # most forges keep no trace of one
 
     def add_comment(self, repo: Repository, kind: Kind, number: int, text: str) -> None: ...
 

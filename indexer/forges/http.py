@@ -112,11 +112,11 @@ class Transport(requests.Session):
         self._last_write = time.monotonic()
         return self.persist(lambda: self.exchange(method, path, json), 1 if method == "POST" else ATTEMPTS)
 
-    def items(self, path: str) -> Iterator[Any]:
-        """Yield the entries of a list, over all its pages."""
+    def items(self, path: str, key: str = "") -> Iterator[Any]:
+        """Yield the entries of a list, which each reply may hold under a key, over all its pages."""
         while path:
             reply = self.read(path)
-            yield from reply.data
+            yield from reply.data[key] if key else reply.data
             path = reply.link("next")
 
     def persist(self, send: Callable[[], Reply], attempts: int = ATTEMPTS) -> Reply:

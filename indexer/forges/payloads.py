@@ -1,11 +1,12 @@
 """Reads the payloads of webhooks, which have one shape on GitHub and on Gitea."""
 
+import hmac
 from urllib.parse import parse_qs
 
 import msgspec
 
 from indexer.errors import InputError
-from indexer.forges.forge import Delivery
+from indexer.forges.forge import Delivery, SignatureError
 from indexer.forges.remarks import SIGN
 from indexer.model import Address, Kind, Number
 
@@ -43,6 +44,11 @@ class Payload(msgspec.Struct):
             raise InputError("The delivery names no pull request or issue.")
         kind: Kind = "pull" if self.pull_request or item.pull_request is not None else "issue"
         return [Delivery(address, kind, item.number, str(self.repository.id))]
+
+
+def check_signature(signature: str, signed: bytes, secret: bytes) -> None:
+    if not hmac.compare_digest(signature.encode(), hmac.new(secret, signed, "sha256").hexdigest().encode()):
+        raise SignatureError("The signature does not match the server's secret.")
 
 
 def json_of(body: bytes) -> bytes:

@@ -1,6 +1,6 @@
 """Holds what the forges' REST APIs have in common. Gitea's is modelled on GitHub's, and shares the most."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -10,34 +10,82 @@ from msgspec.structs import replace
 
 from indexer.analysis.diffs import fit, without_context
 from indexer.errors import InputError
-from indexer.forges.forge import ForgeError, MissingError, MovedError, Page, Remark, ReplacedError
+from indexer.forges.forge import (
+    LONG_AGO,
+    Batch,
+    Forge,
+    ForgeError,
+    Listing,
+    MissingError,
+    MovedError,
+    Page,
+    Remark,
+    ReplacedError,
+)
 from indexer.forges.http import Reply, Transport, passing_over
 from indexer.model import Address, Kind, Origin, Record, Repository
 
 Json = dict[str, Any]
 
+MAX_FETCHED_FILES = 300
 EVENTS = ("created", "updated", "closed", "merged")
 PLURALS = {"pull": "pull requests", "issue": "issues"}
 
 
-class Reader:
-    """A reader asks for one repository's items of one kind, and raises if it is gone, moved or another."""
+class Lister(ABC):
+    """A lister reads one repository's items of one kind, and raises if it is gone, moved or another.
 
+    `sync/paging.py` decides which pages it reads.
+    """
+
+    api = "rest"  # names the positions, since one API cannot read the cursors of another
+    fuller_api = ""  # one that gives all that this one does
+    shifts = True  # whether cursors count items, so that one that leaves a list moves the rest
     name_field = "full_name"
 
     def __init__(self, transport: Transport, repo: Repository, kind: Kind, root: str) -> None:
         """`root` is the repository's path in the API."""
         self._transport, self._repo, self.kind, self._root = transport, repo, kind, root
         self._off = Page([], notice=f"{repo.name} has its {PLURALS[kind]} turned off.")
+        self._forbidden = Page([], notice=f"The token may not read the issues of {repo.name}.")
         self._facts: Json = {}
-        self.forge_id = repo.forge_id or ""
+        self.tuning: Json = {}  # what it has learned, such as a page size, which is kept for later runs
+        self.forge_id = repo.forge_id or ""  # the repository's, once a page has been read
 
-    @property
-    def tuning(self) -> Json:
-        return {}
+    def page(
+        self,
+        listing: Listing,
+        cursor: str,
+        *,
+        only_one: bool = False,
+        brief: bool = False,
+        since: datetime = LONG_AGO,
+    ) -> Page:
+        """Read a page, where "" is the first. If `brief`, items need only their numbers and `updated_at`.
 
-    def tune(self, saved: Mapping[str, Any]) -> None:
-        """Most have nothing to learn."""
+        The list of changes may leave out those from before `since`, if the page says so.
+        """
+        with self._transport.parsing():
+            return self._page(listing, cursor, only_one, brief, since)
+
+    @abstractmethod
+    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool, since: datetime) -> Page: ...
+
+    @abstractmethod
+    def one(self, number: int) -> Json | None:
+        """Return an item as the API has it, if it is there and of this kind."""
+
+    @abstractmethod
+    def record(self, item: Json) -> Record: ...
+
+    @abstractmethod
+    def with_diff(self, pull: Record) -> Record: ...
+
+    @abstractmethod
+    def is_locked(self, item: Json) -> bool: ...
+
+    def is_for_members(self) -> bool:
+        return False
 
     def look_up(self) -> Json:
         """Ask once for the repository itself, which also answers to its former names."""
@@ -65,8 +113,10 @@ class Reader:
         self.forge_id = str(int(forge_id))
 
 
-class RestForge:
-    """This is the part of the Forge protocol that follows from the site and the token."""
+class RestForge(Forge):
+    """This is the part of the Forge protocol that is the same for all."""
+
+    fork_field, name_field = "parent", "full_name"
 
     def __init__(self, transport: Transport) -> None:
         self._transport, self._site = transport, transport.site
@@ -76,6 +126,19 @@ class RestForge:
     def token(self) -> str | None:
         return self._transport.token
 
+    def item(self, repo: Repository, kind: Kind, number: int, *, diff: bool = True) -> Batch:
+        lister = self.lister(repo, kind)
+        with self._transport.parsing():
+            if not (item := lister.one(number)):
+                return Batch(lister.forge_id, [], gone=number)
+            record = lister.with_diff(lister.record(item)) if diff and kind == "pull" else lister.record(item)
+            return Batch(lister.forge_id, [record], None, lister.is_locked(item), lister.is_for_members())
+
+    def parent(self, repo: Repository) -> Address | None:
+        with self._transport.parsing():
+            parent = self._transport.exchange("GET", self._root(repo)).data.get(self.fork_field)
+            return self._site.address(parent[self.name_field]) if parent else None
+
     def clone_url(self, repo: Repository) -> str:
         return f"{self._site.url}/{self._site.full_name(repo.path)}.git"
 
@@ -84,14 +147,11 @@ class RestForge:
             need = f"a {self._site.conventions.title} token that may write to pull requests or issues"
             raise InputError(f"Writes need {need}. Set {self._site.token_advice}.")
 
-    def limitation(self) -> str | None:
-        return None
-
-    def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
-        return False  # most forges keep no trace of one
-
     def close(self) -> None:
         self._transport.close()
+
+    def _root(self, repo: Repository) -> str:
+        return f"/repos/{self._site.full_name(repo.path)}"
 
     def _is_us(self, account: Json | None) -> bool:
         return bool(self.token and account and account["id"] == self._id)
@@ -103,11 +163,6 @@ class RestForge:
 
 class HubForge(RestForge):
     """This is the part of the Forge protocol for which GitHub and Gitea take the same requests."""
-
-    def parent(self, repo: Repository) -> Address | None:
-        with self._transport.parsing():
-            parent = self._transport.exchange("GET", self._root(repo)).data.get("parent")
-            return self._site.address(parent["full_name"]) if parent else None
 
     def comments(self, repo: Repository, kind: Kind, number: int) -> list[Remark]:
         with self._transport.parsing():
@@ -123,9 +178,6 @@ class HubForge(RestForge):
     def delete_comment(self, repo: Repository, kind: Kind, number: int, comment: str) -> None:
         with passing_over(404):
             self._transport.write("DELETE", f"{self._root(repo)}/issues/comments/{comment}")
-
-    def _root(self, repo: Repository) -> str:
-        return f"/repos/{self._site.full_name(repo.path)}"
 
     def _remark(self, comment: Json) -> Remark:
         user, at = comment["user"], datetime.fromisoformat(comment["created_at"])

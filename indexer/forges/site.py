@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 from urllib.parse import quote, urlsplit
@@ -40,7 +41,7 @@ class Site(ABC):
         # Its pages and git repositories are under `url`.
         self.url, self.api_url = self._locate(normalized(url))
         self.name = host_name(urlsplit(self.url).netloc)
-        self._prefix = f"{urlsplit(self.url).path.lower()}/"[1:]  # of a site that lives in a folder
+        self.prefix = f"{urlsplit(self.url).path.lower()}/"[1:]  # of a site that lives in a folder
         self.cache = _cache() / quote(self.url, safe="")
 
     @classmethod
@@ -54,8 +55,9 @@ class Site(ABC):
         url = next(filter(None, (os.environ.get(name, "").strip() for name in cls.host_variables)), None)
         return cls(with_scheme(url)) if url else None
 
-    @abstractmethod
-    def open(self, transport: "Transport") -> Forge: ...
+    def open(self, transport: "Transport") -> Forge:
+        forge: Forge = import_module(f"indexer.forges.{self.kind}.adapter").Adapter(transport)
+        return forge
 
     @classmethod
     @abstractmethod
@@ -80,11 +82,11 @@ class Site(ABC):
 
     def address(self, full_name: str) -> Address:
         """Return the address of a repository that the API calls by that name."""
-        return parse_repo(f"https://{self.name}/{self._prefix}{full_name}")
+        return parse_repo(f"https://{self.name}/{self.prefix}{full_name}")
 
     def full_name(self, path: str) -> str:
         """Return what the API calls the repository or the owner at a path."""
-        return path.removeprefix(self._prefix)
+        return path.removeprefix(self.prefix)
 
     @property
     def is_chosen(self) -> bool:

@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import groupby
@@ -110,19 +110,20 @@ class SyncWorker:
         return next((one for one in lane.waiting if one not in busy and _owner(one) not in full), None)
 
     def _work(self, lane: _Lane, address: Address, job: Job) -> None:
-        with _logged(address.path):
-            try:
-                job()
-            except _PutOffError as error:
-                with self._change:
-                    self._put_off[_owner(address)] = time.monotonic() + error.args[0]
-                    lane.waiting.setdefault(address, job)
-            except PrdupError as error:
-                with self._change:  # a rejected token is not tried on the owner's other repositories
-                    for other in list(self._scheduled.waiting) if concerns_all(error) else ():
-                        if _owner(other) == _owner(address):
-                            del self._scheduled.waiting[other]
-                raise
+        try:
+            job()
+        except _PutOffError as error:
+            with self._change:
+                self._put_off[_owner(address)] = time.monotonic() + error.args[0]
+                lane.waiting.setdefault(address, job)
+        except (PrdupError, OSError) as error:
+            with self._change:  # a rejected token is not tried on the owner's other repositories
+                for other in list(self._scheduled.waiting) if concerns_all(error) else ():
+                    if _owner(other) == _owner(address):
+                        del self._scheduled.waiting[other]
+            _log.error("%s: %s", address.path, error)
+        except Exception:
+            _log.exception("%s: failed unexpectedly.", address.path)
         with self._change:
             lane.running.remove(address)
             self._change.notify()
@@ -163,10 +164,8 @@ class SyncWorker:
             collection = SyncedCollection(self._index, repo, kind, forge, _LogWatcher())
             items = [item for batch in collection.fetch(numbers, diffs=True) for item in batch.items]
             hear(self._index, collection.repo, kind, forge, _LogWatcher(), numbers)
-        if items:
-            _log.info(
-                "%s: indexed %s.", repo.name, ", ".join(cite(repo, item.number, kind) for item in items)
-            )
+        if cited := ", ".join(cite(repo, item.number, kind) for item in items):
+            _log.info("%s: indexed %s.", repo.name, cited)
         self._comment(collection.repo, [*numbers, *(issue for item in items for issue in item.closes or ())])
 
     def _schedule(self) -> None:
@@ -215,14 +214,3 @@ class SyncWorker:
 
 def _owner(address: Address) -> str:
     return owner_scope(address.host or "", address.path)
-
-
-@contextmanager
-def _logged(subject: str) -> Iterator[None]:
-    """Log any failure, so that none ends the thread."""
-    try:
-        yield
-    except (PrdupError, OSError) as error:
-        _log.error("%s: %s", subject, error)
-    except Exception:
-        _log.exception("%s: failed unexpectedly.", subject)

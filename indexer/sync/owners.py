@@ -13,7 +13,7 @@ from indexer.forges.forge import ForgeError, MissingError, concerns_all
 from indexer.index import Index
 from indexer.interface import Watcher
 from indexer.metadata import Owner, SyncState, Unconfirmed
-from indexer.model import Address, Changes, Kind, Repository, now
+from indexer.model import Changes, Kind, Repository, now
 from indexer.refs import parse_owner
 from indexer.sync.syncing import Synced, locate, sync
 
@@ -169,10 +169,9 @@ def for_each(repos: Iterable[Repository], work: Callable[[Repository], object]) 
 
 def _chosen(index: Index, name: str, forge: str | None, api_url: str | None) -> Owner:
     """Return the owner that the user has named, and trust its site from now on."""
-    if not parse_owner(name):
+    if not (written := parse_owner(name)):
         raise InputError("That is not an owner's name. Write it as OWNER, like rails, or as HOST/OWNER.")
-    host, path = locate(inside := f"{name.removesuffix('/')}/x", forge, api_url)
-    address = Address(host, path.removesuffix("/x"))
-    owner = index.catalog.owner(str(address)) or Owner(host=host or default_host(), path=address.path)
-    site = choose_site(owner.repo(path), inside, kind=forge, api_url=api_url)
+    host, path = address = locate(written, forge, api_url)
+    owner = index.catalog.owner(str(address)) or Owner(host=host or default_host(), path=path)
+    site = choose_site(owner.repo(path), name, kind=forge, api_url=api_url)
     return replace(owner, forge=site.kind, api_url=site.api_url)

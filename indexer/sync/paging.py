@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import replace
 
-from indexer.forges.forge import LONG_AGO, Lister, Listing, Page
+from indexer.forges.forge import LONG_AGO, Listing, Page
+from indexer.forges.rest import Lister
 from indexer.model import Moment, Record
 
 # A change may show in the list a little after the time that it bears.
@@ -52,14 +53,11 @@ class Pager:
 
     def __init__(self, lister: Lister, saved: dict[str, Any]) -> None:
         self.lister, self._positions = lister, convert(saved.get("positions", {}), dict[str, Position])
-        lister.tune(saved)
+        lister.tuning = dict(saved)
         self._at = self._positions.get(lister.api) or Position(since=LONG_AGO, backfill="")
         self._is_new = lister.api not in self._positions
-        if (
-            not self.has_all
-            and (fuller := self._positions.get(lister.fuller_api))
-            and fuller.backfill is None
-        ):
+        fuller = self._positions.get(lister.fuller_api)
+        if fuller and fuller.backfill is None and not self.has_all:
             self._at, self._is_new = replace(fuller, refresh=None), False
         self.total: int | None = None  # as the latest reply of this run had it
         self.floor: datetime | None = None  # this run has listed every item that changed after it
@@ -153,7 +151,7 @@ class Pager:
         self._at = self._positions[self.lister.api] = replace(self._at, **moved)
         self.notice, self.total = page.notice, self.total if page.total is None else page.total
         items = [item for item in page.items if item.kind == self.lister.kind]
-        return Step(items, {"positions": to_builtins(self._positions), **self.lister.tuning})
+        return Step(items, self.lister.tuning | {"positions": to_builtins(self._positions)})
 
 
 def _bounds(top: Page) -> tuple[datetime, datetime | None]:

@@ -82,10 +82,11 @@ def sync(
         watcher: Hears of progress, messages and waits.
     """
     watcher = watcher or Watcher()
-    found = _indexed_or_new(index, locate(repo, forge, api_url) if isinstance(repo, str) else repo.address)
-    site = (
-        choose_site(found, repo, kind=forge, api_url=api_url) if isinstance(repo, str) else trusted_site(repo)
-    )
+    if isinstance(repo, str):
+        found = _indexed_or_new(index, locate(parse_repo(repo), forge, api_url))
+        site = choose_site(found, repo, kind=forge, api_url=api_url)
+    else:
+        site = trusted_site(found := _indexed_or_new(index, repo.address))
     with closing(connect(found, site=site, token=token, wait=watcher.wait)) as opened, index.store.loading():
         if limitation := opened.limitation():
             watcher.message(limitation)
@@ -124,14 +125,13 @@ def sync(
     return Synced(name, sum((one.changes for one in collections), Changes()), run.diffs if diffs else None)
 
 
-def locate(name: str, forge: str | None, api_url: str | None) -> Address:
-    """Return the address of a repository's name, on the host of the API if one is given."""
-    address = parse_repo(name)
+def locate(address: Address, forge: str | None, api_url: str | None) -> Address:
+    """Put the address of a repository or an owner on the host of the API, if one is given."""
     if not api_url:
         return address
     if address.host not in (None, (named := site_at(api_url, forge)).name):
         raise InputError(f"{address} is not on {named.name}, which the API URL names.")
-    return named.address(named.full_name(address.path))
+    return Address(named.name, named.prefix + named.full_name(address.path))
 
 
 def catch_up(index: Index, repo: str, *, watcher: Watcher | None = None) -> bool:

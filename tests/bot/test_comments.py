@@ -13,7 +13,7 @@ from indexer import Index, Match
 from indexer.bot.comments import Plan
 from indexer.bot.markdown import MARKER, comment_text
 from indexer.forges import connect
-from indexer.forges.github.adapter import GitHub
+from indexer.forges.github.adapter import Adapter as GitHub
 from indexer.forges.github.queries import VIEWER
 from indexer.metadata import Comment, Metadata
 from indexer.model import Settings

@@ -125,7 +125,6 @@ def test_a_history_that_was_being_read_oldest_first_goes_on_from_there(github, b
     with suppress(KeyboardInterrupt):
         run(embedded, token=TOKEN, watcher=interrupt_at(1))
     lister = syncing.connect(repo := embedded.catalog.resolve(REPO), token=TOKEN).lister(repo, "pull")
-    lister.tune({})
     oldest = lister.page("created", "WyIiLCAwXQ==")  # the stand-in's cursor before the first item
     embedded.add_to(repo, oldest.items)
     position = {"positions": {"graphql": {"since": "2030-01-01T00:00:00Z", "backfill": oldest.next}}}

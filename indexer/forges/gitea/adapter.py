@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from indexer.errors import InputError
-from indexer.forges.forge import Batch, Listed, Standing
+from indexer.forges.forge import Listed, Standing
 from indexer.forges.gitea.listing import PAGE, GiteaLister
 from indexer.forges.http import passing_over
 from indexer.forges.rest import HubForge, Json
@@ -22,7 +22,7 @@ _LABEL_COLOR = "#cccccc"
 _THREADS = 4
 
 
-class Gitea(HubForge):
+class Adapter(HubForge):
     """This is the forge for one Gitea. The Forge protocol documents each method."""
 
     def repositories(self, owner: str) -> Iterator[Listed]:
@@ -33,15 +33,6 @@ class Gitea(HubForge):
 
     def lister(self, repo: Repository, kind: Kind) -> GiteaLister:
         return GiteaLister(self._transport, repo, kind, self._root(repo))
-
-    def item(self, repo: Repository, kind: Kind, number: int, *, diff: bool = True) -> Batch:
-        lister = self.lister(repo, kind)
-        with self._transport.parsing():
-            if not (item := lister.one(number)):
-                return Batch(lister.forge_id, [], gone=number)
-            record = lister.record(item)
-            record = lister.with_diff(record) if diff and kind == "pull" else record
-            return Batch(lister.forge_id, [record], locked=lister.is_locked(item))
 
     def standings(self, repo: Repository, kind: Kind, numbers: Sequence[int]) -> dict[int, Standing]:
         # Each takes up to four requests. Unlike an executor's, these threads let a command end without them.
@@ -106,9 +97,9 @@ class Gitea(HubForge):
         )
 
     def _our_closing(self, repo: Repository, number: int) -> datetime | None:
-        # With no page named, this list is whole.
+        # With no page named, this list is whole. A mention from a comment that has been deleted is null.
         events = self._transport.read(f"{self._root(repo)}/issues/{number}/timeline").data
-        last = next((event for event in reversed(events) if event["type"] == "close"), None)
+        last = next((event for event in reversed(events) if event and event["type"] == "close"), None)
         return datetime.fromisoformat(last["created_at"]) if last and self._is_us(last["user"]) else None
 
     def _live(self, repo: Repository, pull: Json) -> Live:

@@ -1,18 +1,14 @@
 """Says where a Gitea is, and reads its webhooks."""
 
-import hmac
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import msgspec
 
 from indexer.forges import default_site
-from indexer.forges.forge import Delivery, Forge, SignatureError
-from indexer.forges.payloads import Payload, json_of
+from indexer.forges.forge import Delivery
+from indexer.forges.payloads import Payload, check_signature, json_of
 from indexer.forges.site import Site
-
-if TYPE_CHECKING:
-    from indexer.forges.http import Transport
 
 
 class Host(Site):
@@ -29,9 +25,9 @@ class Host(Site):
     @classmethod
     def read_delivery(cls, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
         body = json_of(body)  # of a form, only this is signed
-        signature = headers.get("x-forgejo-signature") or headers.get("x-gitea-signature", "")
-        if not hmac.compare_digest(signature.encode(), hmac.new(secret, body, "sha256").hexdigest().encode()):
-            raise SignatureError("The signature does not match the server's secret.")
+        check_signature(
+            headers.get("x-forgejo-signature") or headers.get("x-gitea-signature", ""), body, secret
+        )
         event = headers.get("x-forgejo-event") or headers.get("x-gitea-event", "")
         if not event.startswith(("issue", "pull_request", "repository")):
             return []
@@ -40,8 +36,3 @@ class Host(Site):
         # We may know it by an inner name, and not by its public one.
         site = site if site.is_chosen else cls.stated() or site
         return payload.deliveries(event, site.address(payload.repository.full_name))
-
-    def open(self, transport: "Transport") -> Forge:
-        from indexer.forges.gitea.adapter import Gitea
-
-        return Gitea(transport)

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from indexer.analysis.diffs import FILE_START, fit, split_files, without_context
-from indexer.forges.forge import LONG_AGO, Listing, Page
+from indexer.forges.forge import Listing, Page
 from indexer.forges.http import passing_over
-from indexer.forges.rest import Json, Reader, from_rest, with_paths
+from indexer.forges.rest import Json, Lister, from_rest, with_paths
 from indexer.model import Record, now
 
 PAGE = 50  # the most that a server gives by default. It cuts a larger limit down to its own.
@@ -21,29 +21,17 @@ _GHOST = -1  # the id that stands for every deleted account
 _CLOSES = re.compile(r"(?<![^\s(\[])(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? #([1-9]\d{0,8})\b", re.I)
 
 
-class GiteaLister(Reader):
+class GiteaLister(Lister):
     """This follows page numbers, since the server's links name its public URL, which may not be ours."""
 
-    api, fuller_api, shifts = "rest", "", True
-
-    def page(
-        self,
-        listing: Listing,
-        cursor: str,
-        *,
-        only_one: bool = False,
-        brief: bool = False,
-        since: datetime = LONG_AGO,
-    ) -> Page:
-        with self._transport.parsing():
-            if listing != "updated" or self.kind == "pull" or only_one:
-                return self._page(_LISTS[listing], int(cursor or 1), 1 if only_one else PAGE)
-            if brief and not cursor:
-                return self._changed(now() - _RECENT)._replace(next="all")
-            return self._changed(since)
+    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool, since: datetime) -> Page:
+        if listing != "updated" or self.kind == "pull" or only_one:
+            return self._numbered(_LISTS[listing], int(cursor or 1), 1 if only_one else PAGE)
+        if brief and not cursor:
+            return self._changed(now() - _RECENT)._replace(next="all")
+        return self._changed(since)
 
     def one(self, number: int) -> Json | None:
-        """Return an item as the API has it, if it is there and of this kind."""
         reply = self._read(f"/{self.kind}s/{number}")
         return reply.data if reply and self.record(reply.data).kind == self.kind else None
 
@@ -69,12 +57,12 @@ class GiteaLister(Reader):
         pull = replace(pull, diff=fit([section.encode() for section in sections]))
         return with_paths(pull, paths, cut=len(paths) < len(files) or len(raw) >= _MAX_DIFF)
 
-    def _page(self, query: str, number: int, size: int = PAGE) -> Page:
+    def _numbered(self, query: str, number: int, size: int = PAGE) -> Page:
         if self.kind == "pull":
             return self._ask(f"/pulls?{query}&page={number}&limit={size}", number)
         with passing_over(403):
             return self._ask(f"/issues?type=issues&{query}&page={number}&limit={size}", number)
-        return Page([], notice=f"The token may not read the issues of {self._repo.name}.")
+        return self._forbidden
 
     def _ask(self, path: str, number: int) -> Page:
         if not (reply := self._read(path)):
@@ -87,12 +75,12 @@ class GiteaLister(Reader):
     def _changed(self, since: datetime) -> Page:
         """Read all the issues that changed after a time as one page, since Gitea cannot sort them by that."""
         query = f"state=all&since={since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        pages = [self._page(query, 1)]
+        pages = [self._numbered(query, 1)]
         while pages[-1].next:
-            pages.append(self._page(query, len(pages) + 1))
+            pages.append(self._numbered(query, len(pages) + 1))
             if (pages[-1].total or 0) < (pages[-2].total or 0):  # a deletion has pulled one onto a read page
-                pages = [self._page(query, 1)]
+                pages = [self._numbered(query, 1)]
         found = {item.number: item for page in pages for item in page.items}
         items = sorted(found.values(), key=lambda item: item.updated_at or since, reverse=True)
-        total = self._page("state=all", 1, 1).total
+        total = self._numbered("state=all", 1, 1).total
         return pages[0]._replace(items=items, next=None, total=total, since=since)

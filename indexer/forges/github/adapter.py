@@ -2,56 +2,41 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from urllib.parse import quote
 
-from indexer.forges.forge import Batch, Listed, Standing
-from indexer.forges.github.host import PUBLIC, Host
+from indexer.forges.forge import Listed, Standing
+from indexer.forges.github.host import PUBLIC
 from indexer.forges.github.listing import GraphqlLister, RestLister
 from indexer.forges.github.queries import VIEWER, Graphql
 from indexer.forges.github.replies import is_account
 from indexer.forges.github.repositories import list_repositories
-from indexer.forges.http import Transport, passing_over
-from indexer.forges.rest import HubForge, Json, with_files
-from indexer.model import Kind, Record, Repository
-
-_MAX_FETCHED_FILES = 300  # three requests
+from indexer.forges.http import passing_over
+from indexer.forges.rest import HubForge, Json
+from indexer.model import Kind, Repository
 
 
-class GitHub(HubForge):
+class Adapter(HubForge):
     """This is the forge for one GitHub. The Forge protocol documents each method."""
-
-    def __init__(self, host: Host, transport: Transport) -> None:
-        super().__init__(transport)
-        self._host, self._lister = host, GraphqlLister if transport.token else RestLister
 
     def limitation(self) -> str | None:
         if self.token:
             return None
         return (
             "With no token, GitHub allows 60 requests an hour, each for 100 items. "
-            f"{self._host.token_advice} or `gh auth login` would lift that, and add files, closing issues "
+            f"{self._site.token_advice} or `gh auth login` would lift that, and add files, closing issues "
             "and private repositories."
         )
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         with self._transport.parsing():
-            yield from list_repositories(self._transport, self._host, owner)
+            yield from list_repositories(self._transport, owner)
 
     def lister(self, repo: Repository, kind: Kind) -> RestLister:
-        return self._lister(self._transport, self._host, repo, kind)
-
-    def item(self, repo: Repository, kind: Kind, number: int, *, diff: bool = True) -> Batch:
-        lister = self.lister(repo, kind)
-        with self._transport.parsing():
-            if not (record := lister.one(number)):
-                return Batch(lister.forge_id, [], gone=number)
-            record = self._with_diff(repo, record) if diff and kind == "pull" else record
-        return Batch(lister.forge_id, [record], locked=lister.locked)
+        return (GraphqlLister if self.token else RestLister)(self._transport, repo, kind, self._root(repo))
 
     def standings(self, repo: Repository, kind: Kind, numbers: Sequence[int]) -> dict[int, Standing]:
         with self._transport.parsing():
-            return GraphqlLister(self._transport, self._host, repo, kind).standings(numbers)
+            return GraphqlLister(self._transport, repo, kind, self._root(repo)).standings(numbers)
 
     def is_public(self, repo: Repository) -> bool:
         # An Enterprise Server in private mode also says "public", but shows nothing without a token.
@@ -71,7 +56,7 @@ class GitHub(HubForge):
 
     def comment_was_deleted(self, repo: Repository, kind: Kind, number: int) -> bool:
         with self._transport.parsing():
-            events = GraphqlLister(self._transport, self._host, repo, kind).deletions(number)
+            events = GraphqlLister(self._transport, repo, kind, self._root(repo)).deletions(number)
             return any(self._is_us(e["deletedCommentAuthor"]) and not self._is_us(e["actor"]) for e in events)
 
     def set_label(self, repo: Repository, kind: Kind, number: int, label: str, *, on: bool) -> None:
@@ -86,10 +71,9 @@ class GitHub(HubForge):
         path, change = f"/repos/{repo.path}/{kind}s", {"state": "closed"}
         if kind == "issue":
             with self._transport.parsing(), passing_over(422):  # an old Enterprise Server lacks the reason
-                named = {"duplicate_issue_id": self._transport.read(f"{path}/{original}").data["id"]}
-                self._transport.write(
-                    "PATCH", f"{path}/{number}", change | named | {"state_reason": "duplicate"}
-                )
+                found = self._transport.read(f"{path}/{original}").data
+                named = {"state_reason": "duplicate", "duplicate_issue_id": found["id"]}
+                self._transport.write("PATCH", f"{path}/{number}", change | named)
                 return
             change["state_reason"] = "not_planned"
         self._transport.write("PATCH", f"{path}/{number}", change)
@@ -97,17 +81,10 @@ class GitHub(HubForge):
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None:
         self._transport.write("PATCH", f"/repos/{repo.path}/{kind}s/{number}", {"state": "open"})
 
-    def _with_diff(self, repo: Repository, pull: Record) -> Record:
-        with passing_over(406, 422):  # too large for GitHub to diff
-            listed = self._transport.items(f"/repos/{repo.path}/pulls/{pull.number}/files?per_page=100")
-            files = list(islice(listed, _MAX_FETCHED_FILES))
-            return with_files(pull, files, cut=len(files) == _MAX_FETCHED_FILES)
-        return pull
-
     def _is_us(self, account: Json | None) -> bool:
         return is_account(account, self._login)
 
     @cached_property
     def _login(self) -> str:
-        reply = Graphql(self._transport, self._host).ask(VIEWER, {})
+        reply = Graphql(self._transport).ask(VIEWER, {})
         return str(reply.data["data"]["viewer"]["login"])

@@ -5,19 +5,20 @@ import re
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+import msgspec
 
 from indexer.forges import default_site
-from indexer.forges.forge import Delivery, Forge
-from indexer.forges.github.deliveries import read_delivery
+from indexer.forges.forge import Delivery
+from indexer.forges.payloads import Payload, check_signature, json_of
 from indexer.forges.site import Renewer, Site, from_variables
-
-if TYPE_CHECKING:
-    from indexer.forges.http import Transport
+from indexer.model import Address
+from indexer.refs import parse_repo
 
 PUBLIC = "https://api.github.com"
 APP_ID, APP_KEY = "GITHUB_APP_ID", "GITHUB_APP_PRIVATE_KEY"
 
+_EVENTS = ("pull_request", "issues", "issue_comment", "repository")
 # In the order in which gh reads them.
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
@@ -27,10 +28,6 @@ class Host(Site):
     """A host is one GitHub. As with gh, the name of a token's variable says which host it is for."""
 
     kind, token_variable, host_variables = "github", "GITHUB_TOKEN", ()
-
-    @property
-    def graphql_url(self) -> str:
-        return f"{self.api_url.removesuffix('/v3')}/graphql"
 
     @property
     def is_default(self) -> bool:
@@ -68,12 +65,12 @@ class Host(Site):
 
     @classmethod
     def read_delivery(cls, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
-        return read_delivery(default_site().name, headers, body, secret)
-
-    def open(self, transport: "Transport") -> Forge:
-        from indexer.forges.github.adapter import GitHub
-
-        return GitHub(self, transport)
+        check_signature(headers.get("x-hub-signature-256", "").partition("sha256=")[2], body, secret)
+        if (event := headers.get("x-github-event", "")) not in _EVENTS:
+            return []
+        payload = msgspec.json.decode(json_of(body), type=Payload)
+        path = parse_repo(payload.repository.full_name).path
+        return payload.deliveries(event, Address(default_site().name, path))
 
     def claim_token(self, path: str) -> None:
         """Do nothing, since the variables decide."""
@@ -81,7 +78,7 @@ class Host(Site):
     def find_token(self, path: str = "") -> str | Renewer | None:
         """Return the App's token, or the owner's as in GITHUB_TOKEN_ACME, or the host's, or gh's login."""
         if self.has_app:
-            from indexer.forges.github.app import Installation
+            from indexer.forges.github.installation import Installation
 
             return Installation(path)
         if token := from_variables(self._variables, path):

@@ -1,18 +1,18 @@
 """Reads one repository's items of one kind: over GraphQL with a token, and over REST without."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from functools import cached_property
+from itertools import islice
 from urllib.parse import parse_qs, urlsplit
 
-from indexer.forges.forge import LONG_AGO, ForgeError, Listing, Page, Standing
+from indexer.forges.forge import ForgeError, Listing, Page, Standing
 from indexer.forges.github import queries
-from indexer.forges.github.host import Host
 from indexer.forges.github.replies import from_graphql, nodes, standing
-from indexer.forges.http import ATTEMPTS, OverloadError, Reply, Transport
-from indexer.forges.rest import Json, Reader, from_rest
-from indexer.model import Kind, Record, Repository
+from indexer.forges.http import ATTEMPTS, OverloadError, Reply, passing_over
+from indexer.forges.rest import MAX_FETCHED_FILES, Json, Lister, from_rest, with_files
+from indexer.model import Record
 
 MAX_PAGE = 50
 GROW_AFTER = 4  # good pages in a row
@@ -22,60 +22,43 @@ _LISTS = {"open": "open&sort=created", "created": "all&sort=created", "updated":
 _NEWEST_FIRST = "<"
 
 
-class RestLister(Reader):
+class RestLister(Lister):
     """This reads full pages, since it may have only 60 requests an hour."""
 
-    api, fuller_api, shifts = "rest", "graphql", True
-    size, grow_after = MAX_PAGE, GROW_AFTER  # for GraphQL's pages
+    fuller_api = "graphql"
 
-    def __init__(self, transport: Transport, host: Host, repo: Repository, kind: Kind) -> None:
-        super().__init__(transport, repo, kind, f"/repos/{repo.path}")
-        self._host = host
-        self.locked = False  # whether the item that was read last takes no comments
-
-    @property
-    def tuning(self) -> dict[str, Any]:
-        return {"page_size": self.size, "grow_after": self.grow_after}
-
-    def tune(self, saved: Mapping[str, Any]) -> None:
-        self.size = min(max(saved.get("page_size", MAX_PAGE), 1), MAX_PAGE)
-        self.grow_after = saved.get("grow_after", GROW_AFTER)
-
-    def page(
-        self,
-        listing: Listing,
-        cursor: str,
-        *,
-        only_one: bool = False,
-        brief: bool = False,
-        since: datetime = LONG_AGO,
-    ) -> Page:
-        with self._transport.parsing():
-            return self._page(listing, cursor, only_one, brief)
-
-    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool) -> Page:
+    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool, since: datetime) -> Page:
         if self.kind == "issue" and not self.look_up().get("has_issues", True):
             return self._off
         # Newest first, so a new or edited item shifts the pages towards a repeat, never a gap.
         query = cursor or f"state={_LISTS[listing]}&direction=desc&per_page={1 if only_one else 100}"
         if not (reply := self._read(f"/{self.kind}s?{query}")):
             return self._off
-        items, last = list(map(self._record, reply.data[:])), parse_qs(urlsplit(reply.link("last")).query)
+        items, last = list(map(self.record, reply.data[:])), parse_qs(urlsplit(reply.link("last")).query)
         total = int(last.get("page", [len(items)])[0]) if only_one and self.kind == "pull" else None
         if not items:
             self.look_up()
         return Page(items, urlsplit(reply.link("next")).query or None, total, reply.time)
 
-    def one(self, number: int) -> Record | None:
-        """Read one item without its files, if the repository has it."""
+    def one(self, number: int) -> Json | None:
         if not (reply := self._read(f"/{self.kind}s/{number}")):
             return None
-        record = self._record(reply.data)
+        record = self.record(reply.data)
         # A transferred issue redirects to its new home, and a pull request answers as an issue too.
         is_here = str(record.url).lower().rsplit("/", 2)[0].endswith(f"/{self._repo.path}")
-        return record if is_here and record.kind == self.kind else None
+        return reply.data if is_here and record.kind == self.kind else None
 
-    def _record(self, item: Json) -> Record:
+    def is_locked(self, item: Json) -> bool:
+        return bool(item.get("locked"))
+
+    def with_diff(self, pull: Record) -> Record:
+        with passing_over(406, 422):  # too large for GitHub to diff
+            listed = self._transport.items(f"{self._root}/pulls/{pull.number}/files?per_page=100")
+            files = list(islice(listed, MAX_FETCHED_FILES))
+            return with_files(pull, files, cut=len(files) == MAX_FETCHED_FILES)
+        return pull
+
+    def record(self, item: Json) -> Record:
         if self.kind == "pull":
             self._identify(item["base"]["repo"]["id"], item["base"]["repo"]["full_name"])
         else:
@@ -89,48 +72,49 @@ class GraphqlLister(RestLister):
     api, fuller_api, shifts = "graphql", "", False
     _streak, _on_trial = 0, False
 
-    def __init__(self, transport: Transport, host: Host, repo: Repository, kind: Kind) -> None:
-        super().__init__(transport, host, repo, kind)
-        self._graphql, self._fields = queries.Graphql(transport, host), queries.FIELDS[kind]
+    @cached_property
+    def _graphql(self) -> queries.Graphql:
+        return queries.Graphql(self._transport)
 
-    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool) -> Page:
+    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool, since: datetime) -> Page:
+        self.tuning = {"page_size": MAX_PAGE, "grow_after": GROW_AFTER} | self.tuning
         if brief:
             return self._list(queries.DATES, listing, cursor, 100, holes=True)
-        fields = self._fields + queries.EVENTS + (queries.FILES if self.kind == "pull" else "")
+        fields = queries.FIELDS[self.kind] + queries.EVENTS + (queries.FILES if self.kind == "pull" else "")
         while True:
-            size = 1 if only_one else self.size
+            size = 1 if only_one else self.tuning["page_size"]
             with suppress(OverloadError):
                 page = self._list(fields, listing, cursor, size, 1 if size > 1 else 3)
                 self._grow()
                 return page
-            if size == 1:  # with nothing left to give up, part of a reply is better than none
-                return self._list(self._fields, listing, cursor, 1, holes=True)
-            self._shrink()
+            if size <= 1:  # with nothing left to give up, part of a reply is better than none
+                return self._list(queries.FIELDS[self.kind], listing, cursor, 1, holes=True)
+            self._shrink(size)
 
-    def one(self, number: int) -> Record | None:
-        query = queries.item_query(self.kind, self._fields + queries.EVENTS)
+    def one(self, number: int) -> Json | None:
+        query = queries.item_query(self.kind, queries.FIELDS[self.kind] + queries.EVENTS)
         found, errors, _ = self._ask(query, {"number": number})
         if node := found.get("item"):
-            self.locked = node["locked"] or found["isArchived"]
-            return from_graphql(node)
+            return {**node, "locked": node["locked"] or found["isArchived"]}
         if errors[0].get("type") != "NOT_FOUND":
             raise self._refusal(errors)
         return None
+
+    def record(self, item: Json) -> Record:
+        return from_graphql(item)
 
     def standings(self, numbers: Sequence[int]) -> dict[int, Standing]:
         found, errors, reply = self._ask(queries.standings_query(self.kind, numbers), {})
         if not found:
             raise self._refusal(errors)
-        standings = {}
+        standings, viewer = {}, reply.data["data"]["viewer"]["login"]
         for number in numbers:
             own = [error for error in errors if f"n{number}" in error.get("path", ())]
             if node := found[f"n{number}"]:
                 # What the token may not read is null, as is what an item has none of.
                 denied = {error["path"][2] for error in own}
                 readable = {name: value for name, value in node.items() if name not in denied}
-                standings[number] = standing(
-                    readable, reply.data["data"]["viewer"]["login"], found["isArchived"]
-                )
+                standings[number] = standing(readable, viewer, found["isArchived"])
             elif own[0].get("type") != "NOT_FOUND":
                 raise self._refusal(own)
         return standings
@@ -143,16 +127,16 @@ class GraphqlLister(RestLister):
     def _grow(self) -> None:
         self._streak += 1
         if self._on_trial and self._streak >= GROW_AFTER:
-            self.grow_after, self._on_trial = GROW_AFTER, False
-        if self._streak >= self.grow_after and self.size < MAX_PAGE:
-            self.size, self._streak, self._on_trial = min(self.size * 2, MAX_PAGE), 0, True
+            self.tuning["grow_after"], self._on_trial = GROW_AFTER, False
+        if self._streak >= self.tuning["grow_after"] and (size := self.tuning["page_size"]) < MAX_PAGE:
+            self.tuning["page_size"], self._streak, self._on_trial = min(size * 2, MAX_PAGE), 0, True
 
-    def _shrink(self) -> None:
+    def _shrink(self, size: int) -> None:
         """Halve the pages. Each time that a larger size fails on trial, the next trial is put off longer."""
         if self._on_trial:
-            self.grow_after = min(self.grow_after * 4, 1024)
-        self.size, self._streak, self._on_trial = self.size // 2, 0, False
-        self._transport.wait(f"{self._host.name} failed to answer", 0.25)
+            self.tuning["grow_after"] = min(self.tuning["grow_after"] * 4, 1024)
+        self.tuning["page_size"], self._streak, self._on_trial = size // 2, 0, False
+        self._transport.wait(f"{self._repo.host} failed to answer", 0.25)
 
     def _list(
         self,
@@ -174,7 +158,7 @@ class GraphqlLister(RestLister):
             if cursor and errors[0].get("type") == "INVALID_CURSOR_ARGUMENTS":
                 return self._list(fields, listing, "", size, attempts, holes)
             if self.kind == "issue" and errors[0].get("type") == "FORBIDDEN":
-                return Page([], notice=f"The token may not read the issues of {self._repo.name}.")
+                return self._forbidden
             raise self._refusal(errors)
         after = mark + listed["pageInfo"]["endCursor"] if listed["pageInfo"]["hasNextPage"] else None
         if after == cursor:
@@ -195,7 +179,7 @@ class GraphqlLister(RestLister):
         return found or {}, errors, reply
 
     def _refusal(self, errors: list[Json]) -> ForgeError:
-        return ForgeError(f"{self._host.name} refused the query: {str(errors[0]['message'])[:300]}")
+        return ForgeError(f"{self._repo.host} refused the query: {str(errors[0]['message'])[:300]}")
 
 
 def _dated(node: Json) -> Record:

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from indexer.forges.github.host import Host
-from indexer.forges.github.replies import Json
 from indexer.forges.http import ATTEMPTS, OverloadError, RateLimitError, Reply, Transport
+from indexer.forges.rest import Json
 from indexer.model import Kind
 
 _SHARED = "number title body state url locked createdAt updatedAt closedAt author { __typename login }\n"
@@ -92,8 +91,8 @@ fragment Standing on {"PullRequest" if kind == "pull" else "Issue"} {{
 class Graphql:
     """This sends queries to one GitHub, and leaves out the fields that it has said it lacks."""
 
-    def __init__(self, transport: Transport, host: Host) -> None:
-        self._transport, self._host = transport, host
+    def __init__(self, transport: Transport) -> None:
+        self._transport, self._site = transport, transport.site
         self._lacking: set[str] = set()
 
     def ask(self, query: str, variables: Json, attempts: int = ATTEMPTS, *, holes: bool = False) -> Reply:
@@ -102,18 +101,17 @@ class Graphql:
 
     def _send(self, query: str, variables: Json, holes: bool) -> Reply:
         query = "\n".join(line for line in query.splitlines() if self._lacking.isdisjoint(line.split()))
-        reply = self._transport.exchange(
-            "POST", self._host.graphql_url, {"query": query, "variables": variables}
-        )
+        url = f"{self._site.api_url.removesuffix('/v3')}/graphql"
+        reply = self._transport.exchange("POST", url, {"query": query, "variables": variables})
         for error in reply.data.get("errors") or ():
             said, about = str(error.get("message"))[:300], error.get("extensions") or {}
             if str(error.get("type")).startswith("RATE_LIMIT") or "rate limit" in said.lower():
-                raise RateLimitError(self._host, reply)
+                raise RateLimitError(self._site, reply)
             if (field := about.get("fieldName")) in _RECENT_FIELDS and field not in self._lacking:
                 self._lacking.add(field)
                 return self._send(query, variables, holes)
             # A query that does not fit the server's schema has a code, and will never work.
             lasting = error.get("type") in _LASTING or "code" in about
             if not (lasting or (holes and (reply.data.get("data") or {}).get("repository"))):
-                raise OverloadError(f"{self._host.name} could not answer the query: {said}")
+                raise OverloadError(f"{self._site.name} could not answer the query: {said}")
         return reply

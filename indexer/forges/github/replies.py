@@ -6,8 +6,7 @@ from datetime import datetime
 import msgspec
 
 from indexer.forges.forge import Standing
-from indexer.forges.rest import EVENTS, make_record, with_paths
-from indexer.forges.rest import Json as Json
+from indexer.forges.rest import EVENTS, Json, make_record, with_paths
 from indexer.model import Live, Record
 
 _CHECKS = {"SUCCESS": "passing", "FAILURE": "failing", "ERROR": "failing", None: "none"}

@@ -24,16 +24,18 @@ query Repositories($owner: String!, $after: String) {{
 _SETTLED = timedelta(minutes=5)  # until then, another change may bear the same date or be listed late
 
 
-def list_repositories(transport: Transport, host: Host, owner: str) -> Iterator[Listed]:
+def list_repositories(transport: Transport, owner: str) -> Iterator[Listed]:
+    host = transport.site
     if not transport.token:
         for one in transport.items(f"/users/{owner}/repos?sort=created&direction=asc&per_page=100"):
             yield Listed(host.address(one["full_name"]).path, str(one["id"]), one["fork"], one["archived"])
         return
     # The query also gives an App the public repositories that it was not installed on.
-    reached = set(_installed(transport)) if host.has_app else None
+    installed = transport.items("/installation/repositories?per_page=100", "repositories")
+    reached = {one["id"] for one in installed} if isinstance(host, Host) and host.has_app else None
     page: Json = {"endCursor": None, "hasNextPage": True}
     while page["hasNextPage"]:
-        reply = Graphql(transport, host).ask(QUERY, {"owner": owner, "after": page["endCursor"]})
+        reply = Graphql(transport).ask(QUERY, {"owner": owner, "after": page["endCursor"]})
         if not (found := reply.data["data"]["repositoryOwner"]):
             raise ForgeError(f"{host.name} has no owner {owner}.", 404)
         page = found["repositories"]["pageInfo"]
@@ -41,14 +43,6 @@ def list_repositories(transport: Transport, host: Host, owner: str) -> Iterator[
             path, stamp = host.address(one["nameWithOwner"]).path, _stamp(one, reply.time)
             if reached is None or one["databaseId"] in reached:
                 yield Listed(path, str(one["databaseId"]), one["isFork"], one["isArchived"], stamp)
-
-
-def _installed(transport: Transport) -> Iterator[int]:
-    path = "/installation/repositories?per_page=100"
-    while path:
-        reply = transport.read(path)
-        yield from (one["id"] for one in reply.data["repositories"])
-        path = reply.link("next")
 
 
 def _stamp(repo: Json, time: datetime) -> str:

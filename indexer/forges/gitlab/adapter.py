@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from indexer.forges.forge import Batch, Listed, Remark, Standing
+from indexer.forges.forge import Listed, Remark, Standing
 from indexer.forges.gitlab.listing import PATHS, GitLabLister, encoded, login
 from indexer.forges.http import Transport, passing_over
 from indexer.forges.rest import Json, RestForge
-from indexer.model import Address, Kind, Live, Repository
+from indexer.model import Kind, Live, Repository
 
 _CHECKS = {"success": "passing", "failed": "failing", "canceled": "failing", "skipped": "none", None: "none"}
 _CONFLICTS = {"can_be_merged": "no", "cannot_be_merged": "yes"}
@@ -19,8 +19,10 @@ _DEVELOPER = 30  # the least role that may close other people's merge requests
 _QUICK_ACTION = re.compile(r"^([ \t\r]*)/", re.MULTILINE)
 
 
-class GitLab(RestForge):
+class Adapter(RestForge):
     """This is the forge for one GitLab. The Forge and Pruning protocols document each method."""
+
+    fork_field, name_field = "forked_from_project", "path_with_namespace"
 
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport)
@@ -40,15 +42,6 @@ class GitLab(RestForge):
     def lister(self, repo: Repository, kind: Kind) -> GitLabLister:
         return GitLabLister(self._transport, repo, kind, self._heads.setdefault(repo.path, {}))
 
-    def item(self, repo: Repository, kind: Kind, number: int, *, diff: bool = True) -> Batch:
-        lister = self.lister(repo, kind)
-        with self._transport.parsing():
-            if not (item := lister.one(number)):
-                return Batch(lister.forge_id, [], gone=number)
-            record = lister.with_diff(lister.record(item)) if diff and kind == "pull" else lister.record(item)
-            for_members = lister.look_up().get(f"{PATHS[kind]}_access_level") == "private"
-            return Batch(lister.forge_id, [record], None, _is_locked(lister, item), for_members)
-
     def heads(self, repo: Repository, numbers: Sequence[int]) -> dict[int, str]:
         known = self._heads.setdefault(repo.path, {})
         with self._transport.parsing():
@@ -61,7 +54,7 @@ class GitLab(RestForge):
             return {
                 number: Standing(
                     lister.record(item),
-                    _is_locked(lister, item),
+                    lister.is_locked(item),
                     tuple(item["labels"]),
                     item.get("sha"),
                     self._our_closing(self._item(repo, kind, number)) if self.token else None,
@@ -70,11 +63,6 @@ class GitLab(RestForge):
                 for number in numbers
                 if (item := lister.one(number))
             }
-
-    def parent(self, repo: Repository) -> Address | None:
-        with self._transport.parsing():
-            parent = self._transport.exchange("GET", self._root(repo)).data.get("forked_from_project")
-            return self._site.address(parent["path_with_namespace"]) if parent else None
 
     def is_public(self, repo: Repository) -> bool:
         root, anybody = self._root(repo), self._transport.under(None)
@@ -143,10 +131,6 @@ class GitLab(RestForge):
 
     def _item(self, repo: Repository, kind: Kind, number: int) -> str:
         return f"{self._root(repo)}/{PATHS[kind]}/{number}"
-
-
-def _is_locked(lister: GitLabLister, item: Json) -> bool:
-    return bool(item["discussion_locked"] or lister.look_up().get("archived"))
 
 
 def _time(entry: Json) -> datetime:

@@ -4,18 +4,14 @@ import hmac
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from indexer.forges.forge import Delivery, Forge, SignatureError
+from indexer.forges.forge import Delivery, SignatureError
 from indexer.forges.remarks import SIGN
 from indexer.forges.site import Site
 from indexer.model import Kind, Number
 from indexer.refs import parse_repo
-
-if TYPE_CHECKING:
-    from indexer.forges.http import Transport
 
 _KINDS: dict[str, Kind] = {"merge_request": "pull", "issue": "issue", "work_item": "issue"}
 
@@ -57,11 +53,6 @@ class Host(Site):
         if not (kind and item and item.iid and event.project):
             return []
         return [Delivery(parse_repo(event.project.web_url), kind, item.iid, str(event.project.id))]
-
-    def open(self, transport: "Transport") -> Forge:
-        from indexer.forges.gitlab.adapter import GitLab
-
-        return GitLab(transport)
 
 
 def _is_genuine(headers: Mapping[str, str], body: bytes, secret: bytes) -> bool:

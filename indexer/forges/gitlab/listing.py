@@ -7,15 +7,15 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from msgspec.structs import replace
 
-from indexer.forges.forge import LONG_AGO, Listing, Page
+from indexer.forges.forge import Listing, Page
 from indexer.forges.http import Reply, Transport
-from indexer.forges.rest import EVENTS, Json, Reader, make_record, with_files
+from indexer.forges.rest import EVENTS, MAX_FETCHED_FILES, Json, Lister, make_record, with_files
 from indexer.model import MAX_BODY, Kind, Origin, Record, Repository
 from indexer.refs import citations
 
 PATHS = {"pull": "merge_requests", "issue": "issues"}
 
-_MAX_FETCHED_FILES, _MAX_CLOSED = 300, 100
+_MAX_CLOSED = 100
 _STATES = {"opened": "open", "locked": "open"}  # a merge request is locked while it is being merged
 _BOT = re.compile(r"(?:project|group)_\d+_bot\w*|service_account_\w+")
 # GitLab's default closing pattern. Asking which issues a merge request closes would cost a request each.
@@ -26,41 +26,38 @@ _CLOSING = re.compile(
 )
 
 
-class GitLabLister(Reader):
+class GitLabLister(Lister):
     """This pages by dates, since an offset skips an item when another leaves the list."""
 
-    api, fuller_api, shifts, name_field = "rest", "", False, "path_with_namespace"
+    shifts, name_field = False, "path_with_namespace"
 
     def __init__(self, transport: Transport, repo: Repository, kind: Kind, heads: dict[int, str]) -> None:
         """`heads` is given the head commit of each merge request that is read."""
         super().__init__(transport, repo, kind, f"/projects/{encoded(transport, repo.path)}")
         self._heads = heads
 
-    def page(
-        self,
-        listing: Listing,
-        cursor: str,
-        *,
-        only_one: bool = False,
-        brief: bool = False,
-        since: datetime = LONG_AGO,
-    ) -> Page:
+    def _page(self, listing: Listing, cursor: str, only_one: bool, brief: bool, since: datetime) -> Page:
         field, place = "updated" if listing == "updated" else "created", dict(parse_qsl(cursor))
         query = {"state": "opened" if listing == "open" else "all", "order_by": f"{field}_at", "sort": "desc"}
         query |= {"confidential": "false"} if self.kind == "issue" else {}
         query |= {"per_page": "1" if only_one else "100", **place}
-        with self._transport.parsing():
-            is_on = self.look_up().get(f"{PATHS[self.kind]}_enabled", True)
-            if not (reply := is_on and self._read(f"/{PATHS[self.kind]}?{urlencode(query)}")):
-                return self._off
-            total = None if cursor or listing == "open" else self._total(reply)
-            items = [self.record(item) for item in reply.data[:] if not item.get("confidential")]
-            following = _following(field, place, reply.data[-1]) if reply.link("next") else None
-            return Page(items, following, total, reply.time)
+        is_on = self.look_up().get(f"{PATHS[self.kind]}_enabled", True)
+        if not (reply := is_on and self._read(f"/{PATHS[self.kind]}?{urlencode(query)}")):
+            return self._off
+        total = None if cursor or listing == "open" else self._total(reply)
+        items = [self.record(item) for item in reply.data[:] if not item.get("confidential")]
+        following = _following(field, place, reply.data[-1]) if reply.link("next") else None
+        return Page(items, following, total, reply.time)
 
     def one(self, number: int) -> Json | None:
         reply = self._read(f"/{PATHS[self.kind]}/{number}")
         return reply.data if reply and not reply.data.get("confidential") else None
+
+    def is_locked(self, item: Json) -> bool:
+        return bool(item["discussion_locked"] or self.look_up().get("archived"))
+
+    def is_for_members(self) -> bool:
+        return self.look_up().get(f"{PATHS[self.kind]}_access_level") == "private"
 
     def read_heads(self, numbers: list[int]) -> None:
         for start in range(0, len(numbers), 100):
@@ -86,8 +83,8 @@ class GitLabLister(Reader):
 
     def with_diff(self, pull: Record) -> Record:
         path = f"{self._root}/merge_requests/{pull.number}/diffs?per_page=25"  # some versions fail on more
-        listed = list(islice(self._transport.items(path), _MAX_FETCHED_FILES))
-        pull = with_files(pull, list(map(_file, listed)), cut=not 0 < len(listed) < _MAX_FETCHED_FILES)
+        listed = list(islice(self._transport.items(path), MAX_FETCHED_FILES))
+        pull = with_files(pull, list(map(_file, listed)), cut=not 0 < len(listed) < MAX_FETCHED_FILES)
         if any(file["diff"] for file in listed) and not any(file.get("too_large") for file in listed):
             return pull
         # A diff with holes must not replace a stored one.

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from indexer.errors import InputError, SourceError
-from indexer.forges.github import app as github_app
+from indexer.forges.github import installation as github_app
 from indexer.sync import sync, sync_owner
 from tests.conftest import ROOT
 from tests.support.github_standin import NOT_FOUND, GitHub, Response

@@ -26,9 +26,8 @@ class Installation:
     def __call__(self, transport: Transport, rejected: str | None) -> str:
         owner, app = self.path.partition("/")[0], (transport.site.api_url, os.environ.get(APP_ID, ""))
         # Only a repository's own address leads on to a new name of its owner.
-        places = {owner: f"/users/{owner}"} | (
-            {self.path: f"/repos/{self.path}"} if owner != self.path else {}
-        )
+        places = {owner: f"/users/{owner}"}
+        places.setdefault(self.path, f"/repos/{self.path}")
         for path in places:
             token, due = self._tokens.get((*app, path), ("", 0))
             if token != rejected and time.time() < due:
