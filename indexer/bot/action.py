@@ -11,6 +11,7 @@ from indexer.bot.comments import Change, Plan
 from indexer.bot.markdown import MARKER, link, literal
 from indexer.errors import PrdupError
 from indexer.forges import Job, connect, default_site
+from indexer.forges.conventions import conventions
 from indexer.forges.forge import Forge, LimitError, OwnComment
 from indexer.forges.remarks import is_by_a_person
 from indexer.index import Index
@@ -37,6 +38,7 @@ class Action(Watcher):
     def __init__(self, folder: Path, kinds: tuple[Kind, ...], *, post: bool) -> None:
         self._job, self._folder, self._kinds, self._post = Job(), folder, kinds, post
         self._notes, self._entries, self._slept, self._failed = list[str](), list[str](), 0.0, False
+        self._has_news = False  # of comments, which only the store can remember
 
     def run(self) -> bool:
         """Say whether the job passes. One for an item always does, since its author can mend nothing."""
@@ -54,7 +56,8 @@ class Action(Watcher):
                 self.message(str(error.__cause__ if isinstance(error, CloneError) else error), failed=True)
             saves = saves and bool(index.status())
         # Jobs that began from the same entry choose the same key, and only one of them gets it.
-        key = f"prdup-store-{cached.next_save.isoformat()}" if saves and self._admit(through) else ""
+        admitted = (saves or self._has_news) and self._admit(cached, through if saves else None)
+        key = f"prdup-store-{cached.next_save.isoformat()}" if admitted else ""
         if self._entries[_MOST_SHOWN:]:
             self._entries[_MOST_SHOWN:] = ["- The log has the rest."]
         parts = ["## prdup", "\n".join(self._entries) or "Nothing to report.", *map(literal, self._notes)]
@@ -98,7 +101,8 @@ class Action(Watcher):
         if posts:
             plan.start(since)
             due = (one for one in changed if one.state == "open" and (one.created_at or UNDATED) >= since)
-            for number in own or [one.number for one in due]:
+            noted = (one.number for one in plan.changes(since) if one.before)
+            for number in own or sorted({*(one.number for one in due), *noted}):
                 _recall(index, OwnComment(forge, plan.repo, kind, number, MARKER), self)
         for change in (one for one in plan.changes(since, own) if not own or one.number in own):
             item = index.get(repo, change.number, kind=kind)
@@ -110,6 +114,7 @@ class Action(Watcher):
             else:
                 said, result = plan.write(forge, change, self)
                 self._failed |= result == "failed"
+                self._has_news |= result == "written" and not conventions(plan.repo).shows_deletions
                 self._show(item, change, literal(said) if result == "failed" else said)
 
     def _show(self, item: PullRequest | Issue, change: Change, outcome: str) -> None:
@@ -122,15 +127,19 @@ class Action(Watcher):
             lines.append(f"{verb} {link(match)} ({match.state or 'state unknown'}): {reasons}")
         self._entries.append("\n  - ".join(lines))
 
-    def _admit(self, through: datetime) -> bool:
+    def _admit(self, cached: Cached, through: datetime | None) -> bool:
         """Say whether the store fits the cache. The larger it is, the longer the next save must wait."""
         with (self._folder / "prdup.sqlite3").open("rb") as file:
             size = sum(map(len, ZstdCompressor().read_to_iter(file)))
         if size > MAX_BYTES:
             self.message(f"{size / 1e6:.0f} MB is too much to cache. Use `prdup serve`.", failed=True)
             return False
+        if through:
+            cached = Cached(through, now() + WEEK * (size / WEEKLY_BYTES))
+        else:  # a save out of turn only needs to lead to a new key
+            cached = Cached(cached.through, cached.next_save + timedelta.resolution)
         with Index(self._folder) as index:
-            index.metadata().put(cached := Cached(through, now() + WEEK * (size / WEEKLY_BYTES)))
+            index.metadata().put(cached)
         self.message(f"Saving {size / 1e6:.1f} MB. The next save is after {cached.next_save:%F %R} UTC.")
         return True
 
@@ -146,3 +155,7 @@ def _recall(index: Index, comment: OwnComment, watcher: Watcher) -> None:
         hear(index, repo, kind, forge, watcher, [number])
     elif any(author and forge.is_maintainer(repo, author) for author in objectors):
         metadata.put(Comment(deleted=True), str(number))
+    elif conventions(repo).shows_deletions and not any(one.text.startswith(MARKER) for one in remarks):
+        # One of those jobs may have removed it, and the item's history will say if a person did.
+        noted = metadata.get(Comment, str(number))
+        metadata.swap(Comment, str(number), noted, noted if noted and noted.deleted else None)

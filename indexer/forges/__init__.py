@@ -84,13 +84,10 @@ def choose_site(repo: Repository, written: str, *, kind: str | None, api_url: st
     origin = f"{scheme}://{repo.host}" if has_scheme else with_scheme(repo.host)
     if api_url:
         site = site_at(api_url, kind)
-        site = site if site.kind == "github" else _detected([site], site.kind)
+        if site.kind != "github":
+            site = _detected(site.url, kind := site.kind)
     elif kind or has_scheme or written.lower().startswith(f"{repo.host}/"):
-        site = (
-            _trusted(repo)
-            or _known(repo.host)
-            or _detected([site_type(k).at(origin) for k in CONVENTIONS], kind)
-        )
+        site = _trusted(repo) or _known(repo.host) or _detected(origin, kind)
     else:  # the store says where it is
         return trusted_site(repo)
     if kind not in (None, site.kind):
@@ -142,11 +139,12 @@ def _known(host: str) -> "Site | None":
     return site_type(KNOWN_HOSTS[host])(f"https://{host}") if host in KNOWN_HOSTS else None
 
 
-def _detected(sites: "list[Site]", kind: str | None) -> "Site":
-    """Return the one of a host's possible sites that was chosen before, or else ask it, with no token."""
+def _detected(url: str, kind: str | None) -> "Site":
+    """Return the site that was chosen at a URL before, or else ask it, with no token, what it is."""
     from indexer.forges.http import has_api
 
-    sites = sorted(sites, key=lambda site: site.kind != kind)
+    kinds = sorted(CONVENTIONS, key=lambda one: one != kind)
+    sites = [site_at(url + CONVENTIONS[one].api_path) for one in kinds]
     chosen = (site for site in sites if site.is_chosen and kind in (None, site.kind))
     # Being chosen would give a GitHub the user's Enterprise token, so that takes --forge.
     answering = (site for site in sites if (site.kind != "github" or kind == "github") and has_api(site))

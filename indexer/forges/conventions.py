@@ -18,6 +18,7 @@ class Conventions(NamedTuple):
     pull_refs: str = "refs/pull"
     pull_sign: str = "#"
     fast_forwards: bool = False  # whether a merge can put the very commits on the base branch, and no other
+    shows_deletions: bool = False  # whether an item's history tells of deleted comments
 
     @property
     def numbers_apart(self) -> bool:
@@ -25,7 +26,7 @@ class Conventions(NamedTuple):
 
 
 CONVENTIONS = {
-    "github": Conventions("GitHub", "github.com", "/api/v3", "pull"),
+    "github": Conventions("GitHub", "github.com", "/api/v3", "pull", shows_deletions=True),
     "gitlab": Conventions(
         "GitLab", "gitlab.com", "/api/v4", "-/merge_requests", "-/issues", "refs/merge-requests", "!", True
     ),

@@ -96,6 +96,7 @@ class Listed(NamedTuple):
 
     path: str
     forge_id: str
+    owner_id: str
     is_fork: bool = False
     is_archived: bool = False
     stamp: str = ""  # if there is one, it differs after any change to an item

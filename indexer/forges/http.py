@@ -97,13 +97,9 @@ class Transport(requests.Session):
     def rebuild_auth(self, prepared_request: object, response: object) -> None:
         """Keep the token through a redirect, where requests would put in what ~/.netrc says."""
 
-    def read(self, path: str) -> Reply:
-        """Get a path of the API, or a URL from a reply."""
-        return self.persist(lambda: self.exchange("GET", path))
-
-    def download(self, path: str, limit: int) -> bytes:
-        """Get a text, such as a diff, and stop reading it soon after `limit` bytes."""
-        return bytes(self.persist(lambda: self.exchange("GET", path, limit=limit)).data)
+    def read(self, path: str, limit: int = 0) -> Reply:
+        """Get a path of the API, or a URL from a reply. With a `limit`, the data is about so many bytes."""
+        return self.persist(lambda: self.exchange("GET", path, limit=limit))
 
     def write(self, method: str, path: str, json: object = None) -> Reply:
         """Change something, a second after the last change. A POST that may have arrived is sent once."""

@@ -1,8 +1,10 @@
 """Holds what the forges' REST APIs have in common. Gitea's is modelled on GitHub's, and shares the most."""
 
+import re
 from abc import ABC, abstractmethod
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ from indexer.forges.forge import (
     Batch,
     Forge,
     ForgeError,
+    Listed,
     Listing,
     MissingError,
     MovedError,
@@ -24,10 +27,11 @@ from indexer.forges.forge import (
 )
 from indexer.forges.http import Reply, Transport, passing_over
 from indexer.model import Address, Kind, Origin, Record, Repository
+from indexer.refs import citations
 
 Json = dict[str, Any]
 
-MAX_FETCHED_FILES = 300
+MAX_FETCHED_FILES, _MAX_CLOSED = 300, 100
 EVENTS = ("created", "updated", "closed", "merged")
 PLURALS = {"pull": "pull requests", "issue": "issues"}
 
@@ -104,6 +108,12 @@ class Lister(ABC):
         self.look_up()
         return None
 
+    def _closed_by(self, text: str, keywords: re.Pattern[str]) -> list[int]:
+        """Return the repository's own issues among those that are cited in a match of the keywords."""
+        refs = (ref for found in keywords.finditer(text) for _, ref in citations(found[0]))
+        own = (ref.number for ref in refs if not ref.repo or ref.repo.path == self._repo.path)
+        return sorted(set(islice(own, _MAX_CLOSED)))
+
     def _identify(self, forge_id: int, name: str) -> None:
         """Note the id in a reply, and check that the reply is about the repository that was asked for."""
         if self.forge_id not in ("", str(forge_id)):
@@ -178,6 +188,10 @@ class HubForge(RestForge):
     def delete_comment(self, repo: Repository, kind: Kind, number: int, comment: str) -> None:
         with passing_over(404):
             self._transport.write("DELETE", f"{self._root(repo)}/issues/comments/{comment}")
+
+    def _listed(self, one: Json) -> Listed:
+        path = self._site.address(one["full_name"]).path
+        return Listed(path, str(one["id"]), str(one["owner"]["id"]), one["fork"], one["archived"])
 
     def _remark(self, comment: Json) -> Remark:
         user, at = comment["user"], datetime.fromisoformat(comment["created_at"])

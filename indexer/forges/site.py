@@ -45,11 +45,6 @@ class Site(ABC):
         self.cache = _cache() / quote(self.url, safe="")
 
     @classmethod
-    def at(cls, origin: str) -> "Site":
-        """Return the site whose pages are at the root of a host."""
-        return cls(origin)
-
-    @classmethod
     def stated(cls) -> Self | None:
         """Return the site that the environment names."""
         url = next(filter(None, (os.environ.get(name, "").strip() for name in cls.host_variables)), None)
@@ -132,9 +127,9 @@ def is_loopback(url: str) -> bool:
 
 def with_scheme(url: str) -> str:
     """Complete a bare host, which has TLS unless it is this machine."""
-    return (
-        url if "://" in url else f"{'http' if is_loopback(normalized(f'http://{url}')) else 'https'}://{url}"
-    )
+    if "://" in url:
+        return url
+    return f"{'http' if is_loopback(normalized(f'http://{url}')) else 'https'}://{url}"
 
 
 def normalized(url: str) -> str:

@@ -135,6 +135,21 @@ def test_a_comment_that_no_job_saved_goes_with_its_match(repo, job, comments):
     assert "removed the comment" in job().summary and comments.texts() == {}
 
 
+@pytest.mark.parametrize("original", [899, 900])
+def test_a_saved_comment_that_a_job_removed_returns_with_a_match(repo, job, comments, original):
+    open_rounding_fix(repo, 901)
+    job.later(hours=1)
+    assert job().key and list(comments.texts()) == [901]
+    del repo.pulls[900]
+    assert not job().key and comments.texts() == {}
+    job.later(days=6)
+    assert job().key
+    open_rounding_fix(repo, original, created_at="2024-01-01T00:00:00Z")
+    job.later(hours=1)
+    job()
+    assert f"#{original} " in comments.texts()[901][0]
+
+
 def test_a_lost_cache_repeats_nothing_and_only_a_job_that_can_save_rebuilds_it(repo, job, comments, github):
     open_rounding_fix(repo, 901)
     job.later(hours=1)

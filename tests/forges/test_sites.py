@@ -9,6 +9,12 @@ from indexer.model import Repository
 FORGES = pytest.mark.parametrize(("kind", "api"), [("gitlab", "/api/v4"), ("gitea", "/api/v1")])
 
 
+@pytest.fixture(autouse=True)
+def hosts_are_what_they_are_said_to_be(monkeypatch):
+    """None of these exists. `test_choosing` asks real ones."""
+    monkeypatch.setattr("indexer.forges.http.has_api", lambda site: True)
+
+
 def new(host, **fields):
     return Repository(key="", host=host, path="acme/shop", **fields)
 

@@ -22,6 +22,9 @@ _EVENTS = """{
 _TIMELINE = (
     "MarkedAsDuplicateEvent | UnmarkedAsDuplicateEvent | ClosedEvent | ReopenedEvent | CommentDeletedEvent"
 )
+_OWNED = """repositories(
+  first: Int, after: String, ownerAffiliations: [RepositoryAffiliation], orderBy: RepositoryOrder
+): RepositoryConnection!"""
 _SDL = f"""
 scalar DateTime
 scalar URI
@@ -43,7 +46,8 @@ enum PullRequestTimelineItemsItemType {_EVENTS}
 input IssueOrder {{ field: IssueOrderField!, direction: OrderDirection! }}
 interface Actor {{ login: String! }}
 interface UniformResourceLocatable {{ url: URI! }}
-type User implements Actor {{ login: String! }}
+type User implements Actor & RepositoryOwner {{ login: String!, databaseId: Int, {_OWNED} }}
+type Organization implements RepositoryOwner {{ databaseId: Int, {_OWNED} }}
 type Bot implements Actor {{ login: String! }}
 type PageInfo {{ hasNextPage: Boolean!, endCursor: String }}
 union IssueOrPullRequest = Issue | PullRequest
@@ -93,11 +97,7 @@ enum RepositoryAffiliation {{ OWNER }}
 enum RepositoryOrderField {{ CREATED_AT }}
 input RepositoryOrder {{ field: RepositoryOrderField!, direction: OrderDirection! }}
 type RepositoryConnection {{ pageInfo: PageInfo!, nodes: [Repository] }}
-type RepositoryOwner {{
-  repositories(
-    first: Int, after: String, ownerAffiliations: [RepositoryAffiliation], orderBy: RepositoryOrder
-  ): RepositoryConnection!
-}}
+interface RepositoryOwner {{ {_OWNED} }}
 type Query {{
   repository(owner: String!, name: String!): Repository, viewer: User!
   repositoryOwner(login: String!): RepositoryOwner
@@ -130,7 +130,8 @@ def execute(hub, query, variables):
             page = {"hasNextPage": len(rest) > first, "endCursor": str(rest[:first][-1].id)}
             return {"pageInfo": page, "nodes": [repository(_, *r.name.split("/")) for r in rest[:first]]}
 
-        return {"repositories": repositories} if hub.owned(login) else None
+        found = {"__typename": "Organization", "databaseId": hub.owner_ids[login.lower()]}
+        return found | {"repositories": repositories} if hub.owned(login) else None
 
     document, unknown = _parsed(hub.schema, query)
     if unknown:

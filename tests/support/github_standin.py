@@ -11,6 +11,7 @@ def test_something(github):                        # import the fixture from thi
 
 import re
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -77,7 +78,7 @@ class GitHub(StandIn):
         self.deleted_comments = lambda number: []  # who deleted each, and whose it was
         self.repos: dict[str, Repo] = {}  # by every name that each has had
         self._routes: list[tuple[str, str, Callable[..., Response]]] = []
-        self._ids = count(1)
+        self._ids, self.owner_ids = count(1), defaultdict(count(9001).__next__)
         self.api_url = f"{self.site}/api/v3"
         self.route("GET", "")(self._get_repo)
         self.route("GET", "/users/([^/]+)/repos", in_repo=False)(self._list_repos)
@@ -156,6 +157,7 @@ class GitHub(StandIn):
     def _list_repos(self, request: Request, owner: str) -> Response:
         public = [
             {"id": repo.id, "full_name": repo.name, "fork": repo.fork, "archived": repo.archived}
+            | {"owner": {"id": self.owner_ids[owner.lower()]}}
             for repo in self.owned(owner)
             if not repo.private
         ]

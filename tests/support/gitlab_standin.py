@@ -382,6 +382,7 @@ class Call:
         facts = {"id": project.id, "name": name, "path": name, "path_with_namespace": project.path}
         facts |= {"web_url": project.url, "http_url_to_repo": f"{project.url}.git", "default_branch": "main"}
         facts |= {"visibility": project.visibility, "namespace": {"full_path": owner}}
+        facts["namespace"]["id"] = self.gitlab.users.get(owner) or self.gitlab.users[f"group {owner}"]
         if not self.user:  # who gets only the basic details
             return facts
         for kind, path in PATHS.items():

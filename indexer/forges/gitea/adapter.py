@@ -27,9 +27,7 @@ class Adapter(HubForge):
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         with self._transport.parsing():
-            for one in self._entries(f"/users/{self._site.full_name(owner)}/repos"):
-                path = self._site.address(one["full_name"]).path
-                yield Listed(path, str(one["id"]), one["fork"], one["archived"])
+            yield from map(self._listed, self._entries(f"/users/{self._site.full_name(owner)}/repos"))
 
     def lister(self, repo: Repository, kind: Kind) -> GiteaLister:
         return GiteaLister(self._transport, repo, kind, self._root(repo))

@@ -18,7 +18,7 @@ _RECENT = timedelta(days=30)  # where a deletion is looked for first
 _MAX_DIFF = 8 << 20  # bytes
 _GHOST = -1  # the id that stands for every deleted account
 # The API does not say which issues a pull request closes, so these are Gitea's default keywords.
-_CLOSES = re.compile(r"(?<![^\s(\[])(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? #([1-9]\d{0,8})\b", re.I)
+_CLOSES = re.compile(r"(?<![^\s(\[])(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? [\w./-]{0,200}#\d+\b", re.I)
 
 
 class GiteaLister(Lister):
@@ -43,13 +43,13 @@ class GiteaLister(Lister):
         self._identify(home["id"], home["full_name"])
         fields = {"author": item.get("original_author") or (user["login"] if user["id"] != _GHOST else None)}
         if "base" in item:
-            closes = sorted(set(map(int, _CLOSES.findall(f"{item['title']}\n{item['body']}"))))
+            closes = self._closed_by(f"{item['title']}\n{item['body']}", _CLOSES)
             # Once the branch is deleted, only its label has the name.
             fields |= {"closes": closes, "head": item["head"]["label"] or None}
         return from_rest(item, **fields)
 
     def with_diff(self, pull: Record) -> Record:
-        raw = self._transport.download(f"{self._root}/pulls/{pull.number}.diff", _MAX_DIFF)
+        raw = self._transport.read(f"{self._root}/pulls/{pull.number}.diff", _MAX_DIFF).data
         start = FILE_START.decode()
         files = [start + text for text in f"\n{raw.decode(errors='replace')}".split(start)[1:]]
         sections = ["\n".join([text.partition("\n@@ ")[0], *without_context(text)]) for text in files]

@@ -1,18 +1,20 @@
 """Implements the Forge protocol over GitHub's API."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import cached_property
 from urllib.parse import quote
 
-from indexer.forges.forge import Listed, Standing
-from indexer.forges.github.host import PUBLIC
+from indexer.forges.forge import ForgeError, Listed, Standing
+from indexer.forges.github.host import PUBLIC, Host
 from indexer.forges.github.listing import GraphqlLister, RestLister
-from indexer.forges.github.queries import VIEWER, Graphql
-from indexer.forges.github.replies import is_account
-from indexer.forges.github.repositories import list_repositories
+from indexer.forges.github.queries import REPOSITORIES, VIEWER, Graphql
+from indexer.forges.github.replies import is_account, nodes
 from indexer.forges.http import passing_over
 from indexer.forges.rest import HubForge, Json
 from indexer.model import Kind, Repository
+
+_SETTLED = timedelta(minutes=5)  # until then, another change may bear the same date or be listed late
 
 
 class Adapter(HubForge):
@@ -29,7 +31,8 @@ class Adapter(HubForge):
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         with self._transport.parsing():
-            yield from list_repositories(self._transport, owner)
+            rest = self._transport.items(f"/users/{owner}/repos?sort=created&direction=asc&per_page=100")
+            yield from self._stamped(owner) if self.token else map(self._listed, rest)
 
     def lister(self, repo: Repository, kind: Kind) -> RestLister:
         return (GraphqlLister if self.token else RestLister)(self._transport, repo, kind, self._root(repo))
@@ -81,6 +84,23 @@ class Adapter(HubForge):
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None:
         self._transport.write("PATCH", f"/repos/{repo.path}/{kind}s/{number}", {"state": "open"})
 
+    def _stamped(self, owner: str) -> Iterator[Listed]:
+        # The query also gives an App the public repositories that it was not installed on.
+        installed = self._transport.items("/installation/repositories?per_page=100", "repositories")
+        is_app = isinstance(self._site, Host) and self._site.has_app
+        reached = {one["id"] for one in installed} if is_app else None
+        page: Json = {"endCursor": None, "hasNextPage": True}
+        while page["hasNextPage"]:
+            reply = Graphql(self._transport).ask(REPOSITORIES, {"owner": owner, "after": page["endCursor"]})
+            if not (found := reply.data["data"]["repositoryOwner"]):
+                raise ForgeError(f"{self._site.name} has no owner {owner}.", 404)
+            page = found["repositories"]["pageInfo"]
+            for one in nodes(found["repositories"]):  # the token may be refused some
+                path, forge_id = self._site.address(one["nameWithOwner"]).path, one["databaseId"]
+                if reached is None or forge_id in reached:
+                    facts = one["isFork"], one["isArchived"], _stamp(one, reply.time)
+                    yield Listed(path, str(forge_id), str(found["databaseId"]), *facts)
+
     def _is_us(self, account: Json | None) -> bool:
         return is_account(account, self._login)
 
@@ -88,3 +108,10 @@ class Adapter(HubForge):
     def _login(self) -> str:
         reply = Graphql(self._transport).ask(VIEWER, {})
         return str(reply.data["data"]["viewer"]["login"])
+
+
+def _stamp(repo: Json, time: datetime) -> str:
+    lists = [repo["pullRequests"], repo["issues"]]
+    dates = [node and node["updatedAt"] for one in lists for node in one["nodes"] or ()]
+    is_settled = all(date and time - datetime.fromisoformat(date) > _SETTLED for date in dates)
+    return str([dates, [one["totalCount"] for one in lists]]) if is_settled else ""

@@ -59,11 +59,6 @@ class Host(Site):
         return super().is_chosen or any(mark.is_file() for mark in self.cache.glob("*/*.chosen"))
 
     @classmethod
-    def at(cls, origin: str) -> "Host":
-        is_cloud = origin.endswith(("://github.com", ".ghe.com"))
-        return cls(origin.replace("://", "://api.") if is_cloud else f"{origin}/api/v3")
-
-    @classmethod
     def read_delivery(cls, headers: Mapping[str, str], body: bytes, secret: bytes) -> list[Delivery]:
         check_signature(headers.get("x-hub-signature-256", "").partition("sha256=")[2], body, secret)
         if (event := headers.get("x-github-event", "")) not in _EVENTS:
@@ -100,5 +95,5 @@ class Host(Site):
 
     def _locate(self, url: str) -> tuple[str, str]:
         url = re.sub("/api(/graphql)?$", "/api/v3", url)
-        url = PUBLIC if re.match(r"https?://github\.com(/|$)", url) else url
+        url = re.sub(r"^https?://(github\.com|[\w-]+\.ghe\.com)(/.*)?$", r"https://api.\1", url)
         return url.removesuffix("/api/v3") if url.endswith("/api/v3") else url.replace("://api.", "://"), url

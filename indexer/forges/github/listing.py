@@ -5,12 +5,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from indexer.forges.forge import ForgeError, Listing, Page, Standing
 from indexer.forges.github import queries
 from indexer.forges.github.replies import from_graphql, nodes, standing
-from indexer.forges.http import ATTEMPTS, OverloadError, Reply, passing_over
+from indexer.forges.http import OverloadError, Reply, passing_over
 from indexer.forges.rest import MAX_FETCHED_FILES, Json, Lister, from_rest, with_files
 from indexer.model import Record
 
@@ -84,7 +85,7 @@ class GraphqlLister(RestLister):
         while True:
             size = 1 if only_one else self.tuning["page_size"]
             with suppress(OverloadError):
-                page = self._list(fields, listing, cursor, size, 1 if size > 1 else 3)
+                page = self._list(fields, listing, cursor, size, attempts=1 if size > 1 else 3)
                 self._grow()
                 return page
             if size <= 1:  # with nothing left to give up, part of a reply is better than none
@@ -138,25 +139,17 @@ class GraphqlLister(RestLister):
         self.tuning["page_size"], self._streak, self._on_trial = size // 2, 0, False
         self._transport.wait(f"{self._repo.host} failed to answer", 0.25)
 
-    def _list(
-        self,
-        fields: str,
-        listing: Listing,
-        cursor: str,
-        size: int,
-        attempts: int = ATTEMPTS,
-        holes: bool = False,
-    ) -> Page:
+    def _list(self, fields: str, listing: Listing, cursor: str, size: int, **options: Any) -> Page:
         mark = _NEWEST_FIRST if listing == "created" and cursor[:1] in ("", _NEWEST_FIRST) else ""
         order = queries.ORDERS["oldest" if listing == "created" and not mark else listing]
         variables = {"size": size, "after": cursor.removeprefix(mark) or None, "order": order}
         query = queries.list_query(self.kind, fields, only_open=listing == "open")
-        found, errors, reply = self._ask(query, variables, attempts, holes)
+        found, errors, reply = self._ask(query, variables, **options)
         if found.get("enabled") is False:
             return self._off
         if not (listed := found.get("items")):
             if cursor and errors[0].get("type") == "INVALID_CURSOR_ARGUMENTS":
-                return self._list(fields, listing, "", size, attempts, holes)
+                return self._list(fields, listing, "", size, **options)
             if self.kind == "issue" and errors[0].get("type") == "FORBIDDEN":
                 return self._forbidden
             raise self._refusal(errors)
@@ -166,11 +159,9 @@ class GraphqlLister(RestLister):
         items = list(map(_dated if fields == queries.DATES else from_graphql, nodes(listed)))
         return Page(items, after, int(listed["totalCount"]), reply.time)
 
-    def _ask(
-        self, query: str, variables: Json, attempts: int = ATTEMPTS, holes: bool = False
-    ) -> tuple[Json, list[Json], Reply]:
+    def _ask(self, query: str, variables: Json, **options: Any) -> tuple[Json, list[Json], Reply]:
         owner, _, name = self._repo.path.partition("/")
-        reply = self._graphql.ask(query, {"owner": owner, "name": name, **variables}, attempts, holes=holes)
+        reply = self._graphql.ask(query, {"owner": owner, "name": name, **variables}, **options)
         found, errors = (reply.data.get("data") or {}).get("repository"), reply.data.get("errors") or []
         if found:
             self._identify(found["databaseId"], found["nameWithOwner"])

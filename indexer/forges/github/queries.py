@@ -39,6 +39,19 @@ latestOpinionatedReviews(last: 100, writersOnly: true) { nodes { state } }
 """
 # REST's /user refuses the token of an app or a workflow.
 VIEWER = "query Viewer { viewer { login } }"
+_LATEST = "(first: 1, orderBy: {field: UPDATED_AT, direction: DESC}) { totalCount nodes { updatedAt } }"
+REPOSITORIES = f"""
+query Repositories($owner: String!, $after: String) {{
+  repositoryOwner(login: $owner) {{
+    ... on User {{ databaseId }} ... on Organization {{ databaseId }}
+    repositories(
+      first: 50, after: $after, ownerAffiliations: [OWNER], orderBy: {{field: CREATED_AT, direction: ASC}}
+    ) {{
+      pageInfo {{ hasNextPage endCursor }}
+      nodes {{ databaseId nameWithOwner isFork isArchived pullRequests{_LATEST} issues{_LATEST} }}
+    }}
+  }}
+}}"""
 ORDERS = {
     "open": {"field": "CREATED_AT", "direction": "DESC"},
     "created": {"field": "CREATED_AT", "direction": "DESC"},
@@ -93,6 +106,7 @@ class Graphql:
 
     def __init__(self, transport: Transport) -> None:
         self._transport, self._site = transport, transport.site
+        self.url = f"{self._site.api_url.removesuffix('/v3')}/graphql"
         self._lacking: set[str] = set()
 
     def ask(self, query: str, variables: Json, attempts: int = ATTEMPTS, *, holes: bool = False) -> Reply:
@@ -101,8 +115,7 @@ class Graphql:
 
     def _send(self, query: str, variables: Json, holes: bool) -> Reply:
         query = "\n".join(line for line in query.splitlines() if self._lacking.isdisjoint(line.split()))
-        url = f"{self._site.api_url.removesuffix('/v3')}/graphql"
-        reply = self._transport.exchange("POST", url, {"query": query, "variables": variables})
+        reply = self._transport.exchange("POST", self.url, {"query": query, "variables": variables})
         for error in reply.data.get("errors") or ():
             said, about = str(error.get("message"))[:300], error.get("extensions") or {}
             if str(error.get("type")).startswith("RATE_LIMIT") or "rate limit" in said.lower():

@@ -30,14 +30,15 @@ class Adapter(RestForge):
 
     def repositories(self, owner: str) -> Iterator[Listed]:
         name, query = encoded(self._transport, owner), "order_by=id&sort=asc&per_page=100"
-        path = f"/users/{name}/projects?{query}"
+        path, group = f"/users/{name}/projects?{query}", None
         with self._transport.parsing():
             with passing_over(404):
                 group = self._transport.read(f"/groups/{name}?with_projects=false").data["id"]
                 path = f"/groups/{group:d}/projects?include_subgroups=true&with_shared=false&{query}"
             for one in self._transport.items(path):
                 here, is_fork = self._site.address(one["path_with_namespace"]), "forked_from_project" in one
-                yield Listed(here.path, str(one["id"]), is_fork, one.get("archived", False))
+                owner_id = str(group or one["namespace"]["id"])
+                yield Listed(here.path, str(one["id"]), owner_id, is_fork, one.get("archived", False))
 
     def lister(self, repo: Repository, kind: Kind) -> GitLabLister:
         return GitLabLister(self._transport, repo, kind, self._heads.setdefault(repo.path, {}))

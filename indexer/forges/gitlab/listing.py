@@ -11,17 +11,15 @@ from indexer.forges.forge import Listing, Page
 from indexer.forges.http import Reply, Transport
 from indexer.forges.rest import EVENTS, MAX_FETCHED_FILES, Json, Lister, make_record, with_files
 from indexer.model import MAX_BODY, Kind, Origin, Record, Repository
-from indexer.refs import citations
 
 PATHS = {"pull": "merge_requests", "issue": "issues"}
 
-_MAX_CLOSED = 100
 _STATES = {"opened": "open", "locked": "open"}  # a merge request is locked while it is being merged
 _BOT = re.compile(r"(?:project|group)_\d+_bot\w*|service_account_\w+")
 # GitLab's default closing pattern. Asking which issues a merge request closes would cost a request each.
 _CLOSING = re.compile(
     r"\b(?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?):? +"
-    r"((?:(?:issues? +)?[\w.:/-]{0,300}(?:#|/issues/|/work_items/)\d+,? *(?:and +)?)+)",
+    r"(?:(?:issues? +)?[\w.:/-]{0,300}(?:#|/issues/|/work_items/)\d+,? *(?:and +)?)+",
     re.IGNORECASE,
 )
 
@@ -73,7 +71,7 @@ class GitLabLister(Lister):
             self._heads[item["iid"]] = item["sha"] or ""
             is_final = item["target_branch"] == self.look_up().get("default_branch")
             fields |= {"draft": item["draft"], "base": item["target_branch"], "head": item["source_branch"]}
-            fields["closes"] = self._closed_by(f"{item['title']}\n{body}") if is_final else []
+            fields["closes"] = self._closed_by(f"{item['title']}\n{body}", _CLOSING) if is_final else []
             fields["closed_at"] = item["closed_at"] or item["merged_at"]
         elif self._transport.token:  # nobody else is told
             home, _, number = (item["_links"].get("closed_as_duplicate_of") or "").rpartition("/issues/")
@@ -100,11 +98,6 @@ class GitLabLister(Lister):
             return int(total)
         counts = self._read("/issues_statistics?confidential=false") if self.kind == "issue" else None
         return int(counts.data["statistics"]["counts"]["all"]) if counts else None
-
-    def _closed_by(self, text: str) -> list[int]:
-        refs = (ref for found in _CLOSING.finditer(text) for _, ref in citations(found[1]))
-        own = (ref.number for ref in refs if not ref.repo or ref.repo.path == self._repo.path)
-        return sorted(set(islice(own, _MAX_CLOSED)))
 
 
 def encoded(transport: Transport, path: str) -> str:

@@ -41,7 +41,9 @@ def forge(repo):
 
 def on_each_read(monkeypatch, call):
     read = Transport.read
-    monkeypatch.setattr(Transport, "read", lambda self, path: (call(path), read(self, path))[1])
+    monkeypatch.setattr(
+        Transport, "read", lambda self, path, *limit: (call(path), read(self, path, *limit))[1]
+    )
 
 
 def messages(index, project):
@@ -175,3 +177,18 @@ def test_an_organizations_hook_tells_of_a_new_repository_and_a_push_is_ignored(g
 def test_an_address_with_a_part_too_many_gets_advice(project, embedded):
     with pytest.raises(InputError, match=r"is not OWNER/NAME.*GITEA_HOST"):
         sync(embedded, f"{project.url}/pulls")
+
+
+def test_a_deleted_comment_leaves_the_item_that_it_cited_readable(project, repo, forge):
+    first, second = (project.open("issue", title) for title in ("Slow", "Slow too"))
+    forge.add_comment(repo, "issue", second, f"Like #{first}")
+    project.delete_comment("issue", second, forge.comments(repo, "issue", second)[0].id)
+    assert None in project.timeline(first)
+    assert set(forge.standings(repo, "issue", [first, second])) == {first, second}
+
+
+def test_only_the_repositorys_own_issues_are_closed(project, repo, forge):
+    number = project.open(
+        "pull", "Round", f"Fixes #7, closes {project.name}#8 and fixes other/shop#9. See #10."
+    )
+    assert forge.item(repo, "pull", number).items[0].closes == (7, 8)

@@ -179,8 +179,12 @@ def test_the_example_workflow_comments_with_the_event_and_the_token_of_a_real_jo
     project.ask(MAINTAINER, "POST", "/actions/workflows/a.yml/dispatches", ref="main")
     assert "Saving" in run_job()
     second = project.open("pull", "Fix the cart total being a cent off", FIX, {"total.rb": AFTER})
-    assert f"matches #{first}: commented." in run_job()
+    log = run_job()
+    assert f"matches #{first}: commented." in log and "Saving" in log  # since a deletion leaves no trace
     [comment] = project.ask(MAINTAINER, "GET", f"/issues/{second}/comments")
     assert comment["user"]["login"] == "gitea-actions"
     with Index(tmp_path / "cached") as index:
         assert index.get(project.url, first).commit  # so the job's token has opened the clone too
+    project.delete_comment("pull", second, comment["id"])
+    project.ask(MAINTAINER, "POST", "/actions/workflows/a.yml/dispatches", ref="main")
+    assert "Saving" not in run_job() and not project.ask(MAINTAINER, "GET", f"/issues/{second}/comments")

@@ -10,6 +10,7 @@ from indexer.errors import InputError
 from indexer.forges import default_site
 from indexer.forges.forge import ForgeError
 from indexer.forges.github.host import PUBLIC, Host
+from indexer.forges.github.queries import Graphql
 from indexer.forges.http import Transport, check_token
 from tests.support.github_standin import TOKEN, GitHub, Response, bad_gateway, cut_short, secondary_limit
 from tests.support.quick_sync import fill, run
@@ -41,7 +42,8 @@ def client(github, waits):
     ],
 )
 def test_the_api_url_gives_the_other_addresses(given, graphql, site):
-    assert (Host(given or PUBLIC).graphql_url, Host(given or PUBLIC).url) == (graphql, site)
+    with Transport(Host(given or PUBLIC), None, print) as transport:
+        assert (Graphql(transport).url, transport.site.url) == (graphql, site)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from graphql import coerce_input_value, parse, validate
 
-from indexer.forges.github import queries, repositories
+from indexer.forges.github import queries
 from tests.support.github_shapes import SCHEMA
 
 
@@ -26,7 +26,7 @@ def test_the_standings_query_is_valid(published, kind):
 
 
 def test_the_query_for_an_owner_is_valid(published):
-    assert validate(published, parse(repositories.QUERY)) == []
+    assert validate(published, parse(queries.REPOSITORIES)) == []
 
 
 def test_the_orders_are_valid(published):
