@@ -29,6 +29,7 @@ class Owner(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str
     path: str
     forge: str | None = None
+    forge_id: str | None = None  # the account's, once it has listed a repository
     api_url: str | None = None
     issues: bool = True  # whether a new repository syncs them
     comments: frozenset[Kind] = frozenset()  # in the repositories that do not say for themselves

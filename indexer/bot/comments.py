@@ -15,8 +15,7 @@ from indexer.forges.forge import Batch, Forge, ForgeError, OwnComment, Unavailab
 from indexer.index import Index
 from indexer.metadata import Comment, CommentSettings, Owner
 from indexer.model import Kind, Match, Record
-from indexer.refs import parse_repo
-from indexer.sync import Watcher, sync
+from indexer.sync import Watcher
 from indexer.sync.items import SyncedCollection
 from indexer.sync.objections import hear
 from indexer.triage.settings import wanted_matches
@@ -87,6 +86,11 @@ class Plan:
             with suppress(NotIndexedError):  # it has gone meanwhile
                 if due and (change := self._change(item, before)).after != before:
                     yield change
+
+    def post(self, since: datetime) -> Iterator[Outcome]:
+        """Write the comments on items opened since a time, and remember that time for later runs."""
+        self.start(since)
+        return self.apply()
 
     def apply(
         self, touched: Collection[int] | None = None, watcher: Watcher | None = None
@@ -161,9 +165,8 @@ class Plan:
             noted = after
         finally:
             self._metadata.swap(Comment, str(number), claim, noted)
-        return Outcome(
-            "removed the comment." if not after else "updated the comment." if own else "commented."
-        )
+        done = "removed the comment" if not after else "updated the comment" if own else "commented"
+        return Outcome(f"{done}.")
 
     def _settings(self) -> CommentSettings:
         return self._metadata.get(CommentSettings) or CommentSettings()
@@ -222,16 +225,3 @@ def switch(index: Index, owner: Owner, kind: Kind, *, on: bool, since: datetime 
         if plan.choice is None:
             plan.start(since)
     index.catalog.follow(replace(owner, comments=owner.comments | {kind} if on else owner.comments - {kind}))
-
-
-def catch_up(index: Index, repo: str, *, diffs: bool, watcher: Watcher) -> str:
-    """Sync a repository, unless it came only from files or a clone, and return its current name."""
-    if (found := index.catalog.find(parse_repo(repo))) and not found.api_url:
-        return repo
-    return sync(index, repo, diffs=diffs, watcher=watcher).repo
-
-
-def post(plan: Plan, since: datetime) -> Iterator[Outcome]:
-    """Write the comments on items opened since a time, and remember that time for later runs."""
-    plan.start(since)
-    return plan.apply()

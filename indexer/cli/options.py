@@ -25,6 +25,10 @@ HERE = "."  # stands for the repository of the clone
 
 
 def parse_repo(value: str) -> str:
+    if (ref := refs.parse_ref(value)) and ref.repo:
+        raise click.BadParameter(
+            f"That is number {ref.number} of {ref.repo}. Here, name only the repository."
+        )
     try:
         return str(refs.parse_repo(value))
     except InputError as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from indexer import refs
 from indexer.access import Tokens
 from indexer.cli import options
 from indexer.cli.display import print_json, printable, say, show_table
@@ -86,10 +87,9 @@ def token() -> None:
 
 
 def _parse_owner(value: str) -> str:
-    try:
-        return parse_repo(f"{value}/x").removesuffix("x") + "*"
-    except click.BadParameter:
-        raise click.BadParameter(f"{value[:250]!r} is not the name of an owner, like rails.") from None
+    if not (owner := refs.parse_owner(value)):
+        raise click.BadParameter(f"{value[:250]!r} is not the name of an owner, like rails.")
+    return f"{owner}/*"
 
 
 @token.command("create")
@@ -188,6 +188,7 @@ def comment(
       prdup comment acme/shop --kind issue --enable
     """
     from indexer.bot import comments
+    from indexer.sync import sync
 
     if post and enable is not None:
         raise click.UsageError(
@@ -204,9 +205,10 @@ def comment(
         return
     if "/" not in repo:
         raise click.ClickException(f"{repo} is not followed. Run `prdup index {repo}`.")
-    if enable is None:
+    found = index.catalog.find(refs.parse_repo(repo))
+    if enable is None and (not found or found.api_url):  # one from files or a clone has no forge to sync from
         with watching() as watcher:
-            repo = comments.catch_up(index, repo, diffs=not no_diffs, watcher=watcher)
+            repo = sync(index, repo, diffs=not no_diffs, watcher=watcher).repo
     plan = comments.Plan(index, repo, kind)
     if kind == "issue" and enable is not False and not index.syncs_issues(plan.repo):
         raise click.ClickException(f"The issues of {repo} are not synced. Run `prdup index {repo} --issues`.")
@@ -219,7 +221,7 @@ def comment(
         plan.disable()
         say(f"{repo}: the service does not comment on {items}.")
     elif post:
-        say(f"{repo}: {counted(_show_outcomes(comments.post(plan, since)), 'comment')} changed on {reach}.")
+        say(f"{repo}: {counted(_show_outcomes(plan.post(since)), 'comment')} changed on {reach}.")
     else:
         say(f"{repo}: --post would change {counted(_show_changes(plan, since), 'comment')} on {reach}.")
 
@@ -248,7 +250,7 @@ def _comment_for(
 
     def work(repo: Repository) -> None:
         plan, start = plans[repo], since or plans[repo].since()
-        counts.append(_show_outcomes(comments.post(plan, start)) if post else _show_changes(plan, start))
+        counts.append(_show_outcomes(plan.post(start)) if post else _show_changes(plan, start))
 
     with watching() as watcher:
         report_owner(done := sync_owner(index, owner, diffs=diffs, watcher=watcher))

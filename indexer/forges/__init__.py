@@ -65,7 +65,8 @@ def trusted_site(repo: Repository) -> "Site":
     if site := _trusted(repo):
         return site
     if not repo.api_url:
-        raise InputError(f"prdup has not met {repo.host}. To read from it, run `prdup index {repo.address}`.")
+        advice = f"To read it from there, run `prdup index {repo.address}`."
+        raise InputError(f"{repo.path} is on {repo.host}, which you have not named. {advice}")
     raise InputError(
         f"{repo.name} was synced from {site_at(repo.api_url).api_url}, which you have not named. "
         "If you trust it with your token, give it to `prdup index` as --api-url."
@@ -129,8 +130,8 @@ def _trusted(repo: Repository) -> "Site | None":
     stated = chain([default_site()], (site_type(kind).stated() for kind in CONVENTIONS))
     if site := next((site for site in stated if site and site.name == repo.host), None):
         return site
-    if site := (repo.api_url or not repo.indexed) and _known(repo.host):
-        return site
+    if (repo.api_url or not repo.indexed) and repo.host in KNOWN_HOSTS:
+        return _known(repo.host)
     noted = site_at(repo.api_url) if repo.api_url else None
     return noted if noted and noted.name == repo.host and noted.is_chosen else None
 

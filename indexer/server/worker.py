@@ -179,7 +179,9 @@ class SyncWorker:
     def _list(self, owner: Owner, lane: _Lane) -> None:
         """Queue the syncs of an owner's new repositories, and on schedule those of the rest."""
         try:
-            due, _ = list_owner(self._index, owner, _LogWatcher())
+            tied, due, _ = list_owner(self._index, owner, _LogWatcher())
+            if tied != owner and owner in self._index.catalog.owners():
+                self._index.catalog.follow(tied)
         except SourceError as error:
             if concerns_all(error):
                 raise

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from indexer.errors import InputError, NotIndexedError, SourceError
 from indexer.forges import choose_site, connect, default_host, site_at
-from indexer.forges.forge import ForgeError, MissingError, concerns_all
+from indexer.forges.forge import ForgeError, MissingError, UnavailableError, concerns_all
+from indexer.forges.http import OverloadError
 from indexer.index import Index
 from indexer.interface import Watcher
 from indexer.metadata import Owner, SyncState, Unconfirmed
@@ -60,7 +61,7 @@ def sync_owner(
     """
     watcher = watcher or Watcher()
     wanted = owner if isinstance(owner, Owner) else _chosen(index, owner, forge, api_url)
-    due, left_out = list_owner(index, wanted, watcher, token)
+    wanted, due, left_out = list_owner(index, wanted, watcher, token)
     index.catalog.follow(wanted if issues is None else replace(wanted, issues=issues))
     options |= {"token": token, "issues": issues, "watcher": watcher, "must_finish": True}
     synced = list[Synced]()
@@ -72,11 +73,19 @@ def sync_owner(
             if due[repo] is not None:
                 raise
             left_out.setdefault("gone", []).append(repo.name)
+        except OverloadError:
+            try:
+                list_owner(index, wanted, watcher, token)
+            except OverloadError as error:  # so the fault is the forge's, and not this repository's
+                raise UnavailableError(str(error)) from error
+            raise
         else:
             if done.has_news:
                 watcher.message(f"{done.repo}: {done.text.added:,} added, {done.text.updated:,} updated.")
 
-    return OwnerSynced(wanted.path, synced, left_out, for_each(due, work))
+    return OwnerSynced(
+        str(wanted.address) if "/" in wanted.path else wanted.path, synced, left_out, for_each(due, work)
+    )
 
 
 def sync_named(index: Index, name: str, **options: Any) -> Synced | OwnerSynced:
@@ -101,8 +110,8 @@ def sync_named(index: Index, name: str, **options: Any) -> Synced | OwnerSynced:
 
 def list_owner(
     index: Index, owner: Owner, watcher: Watcher, token: str | None = None
-) -> tuple[dict[Repository, str | None], dict[str, list[str]]]:
-    """Return what to sync, each with its stamp or with None if it is not listed, and what is left out."""
+) -> tuple[Owner, dict[Repository, str | None], dict[str, list[str]]]:
+    """Return the owner with its id, what to sync (with a stamp, if it is listed), and what is left out."""
     with closing(connect(owner.repo(owner.path), token=token, wait=watcher.wait)) as forge:
         try:
             listed = {one.forge_id: one for one in forge.repositories(owner.path)}
@@ -110,6 +119,10 @@ def list_owner(
             if error.status != 404:
                 raise
             raise ForgeError(f"{owner.host} has no user, organization or group {owner.path}.", 404) from None
+    forge_id = next((one.owner_id for one in listed.values()), owner.forge_id)
+    if owner.forge_id not in (None, forge_id):
+        advice = f"Index the new name, and run `prdup remove {owner.address}`."
+        raise ForgeError(f"Another account has taken the name {owner.path} on {owner.host}. {advice}")
     ours = {repo.forge_id: repo for repo in index.catalog.synced_under(owner)}
     # A sync of one that is not listed finds out whether it was transferred or deleted.
     due: dict[Repository, str | None] = {repo: None for repo in ours.values() if repo.forge_id not in listed}
@@ -126,7 +139,7 @@ def list_owner(
             left_out.setdefault(why, []).append(new.name)
         else:
             due[held if held and held.path == one.path else new] = one.stamp
-    return due, left_out
+    return replace(owner, forge_id=forge_id), due, left_out
 
 
 def sync_listed(index: Index, repo: Repository, stamp: str | None, **options: Any) -> Synced:

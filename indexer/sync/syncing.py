@@ -86,7 +86,7 @@ def sync(
         found = _indexed_or_new(index, locate(parse_repo(repo), forge, api_url))
         site = choose_site(found, repo, kind=forge, api_url=api_url)
     else:
-        site = trusted_site(found := _indexed_or_new(index, repo.address))
+        found, site = _indexed_or_new(index, repo.address), trusted_site(repo)
     with closing(connect(found, site=site, token=token, wait=watcher.wait)) as opened, index.store.loading():
         if limitation := opened.limitation():
             watcher.message(limitation)

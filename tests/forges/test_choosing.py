@@ -69,3 +69,10 @@ def test_an_enterprise_server_needs_forge(github, path):
         said = failure("index", f"{other.site}/{path}")
         assert "--forge github" in said and "/x" not in said
         command("index", f"{other.site}/{path}", "--no-diffs", "--forge", "github")
+
+
+@pytest.mark.parametrize("verb", ["index", "remove", "comment"])
+def test_a_pasted_pull_request_is_not_taken_for_a_repository(driver, verb):
+    command("index", (project := driver.create("shop")).url, "--no-diffs")
+    said = failure(verb, f"{project.url}/{CONVENTIONS[driver.kind].pull_page}/5")
+    assert f"number 5 of {project.url.removeprefix('http://')}." in said

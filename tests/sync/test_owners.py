@@ -181,6 +181,25 @@ def test_with_no_token_it_stops_at_the_limit_and_a_later_run_goes_on(acme, embed
     assert len(names(embedded)) == 3
 
 
+def test_a_stranger_who_takes_the_owners_name_is_not_followed(acme, embedded, api):
+    follow(embedded)
+    before, acme.owner_ids["acme"] = names(embedded), 1
+    acme.repo("acme/theirs")
+    with pytest.raises(SourceError, match="Another account has taken the name acme"):
+        follow(embedded)
+    assert names(embedded) == before
+    command("remove", "acme")
+    follow(embedded)
+    assert "acme/theirs" in names(embedded)
+
+
+def test_a_forge_that_starts_to_fail_ends_the_run(acme, embedded):
+    acme.faults, acme.always = [None], lambda *_: Response(503)
+    with pytest.raises(SourceError, match=r"Stopped at acme/cart, after 0 of 3 .* HTTP 503"):
+        follow(embedded)
+    assert asked(acme) == {"cart"}
+
+
 def test_a_typo_is_not_followed(acme, embedded):
     with pytest.raises(SourceError, match="has no user, organization or group acne"):
         follow(embedded, "acne")

@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from indexer.bot.comments import Plan, post
+from indexer.bot.comments import Plan
 from indexer.forges import connect
 from indexer.forges.forge import LONG_AGO, Delivery, ForgeError, SignatureError
 from indexer.forges.gitlab.host import Host
@@ -57,7 +57,7 @@ def report_all(shop):
 def comment(index, shop):
     """Sync, comment on the issues, and return the notes by number."""
     run(index, shop.url, issues=True)
-    list(post(Plan(index, shop.url, "issue"), LONG_AGO))
+    list(Plan(index, shop.url, "issue").post(LONG_AGO))
     return notes(shop)
 
 
@@ -146,7 +146,7 @@ def test_a_note_never_names_an_issue_that_has_just_become_confidential(shop, emb
     plan = Plan(embedded, shop.url, "issue")
     assert [change.number for change in plan.changes(LONG_AGO)] == [820]
     shop.put("issue", 781, confidential=True)
-    list(post(plan, LONG_AGO))
+    list(plan.post(LONG_AGO))
     assert (notes(shop), 781 in titles(embedded, shop.url, "issue")) == ({}, False)
 
 
