@@ -179,7 +179,7 @@ def comment(
     kind: Kind,
     no_diffs: bool,
 ) -> None:
-    """Comment on new pull requests or issues that have a likely duplicate. It syncs first.
+    """Comment on new duplicates among the pull requests or issues. It syncs first.
 
     \b
       prdup comment acme/shop

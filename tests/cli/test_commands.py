@@ -211,6 +211,10 @@ def test_each_command_has_an_example_in_its_help(prdup, name):
     assert re.search(rf"^ +(\S+ )?prdup {name}\b", prdup(name, "--help").stdout, re.MULTILINE)
 
 
+def test_no_summary_is_cut_short_in_the_list_of_commands(prdup):
+    assert not re.search(r"\.\.\.$", prdup("--help").stdout.partition("Commands:")[2], re.MULTILINE)
+
+
 def test_shell_completion_offers_commands_and_repositories(prdup, shop):
     def complete(typed):
         words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" ")), "_PRDUP_COMPLETE": "bash_complete"}
