@@ -75,7 +75,8 @@ def test_writes_take_the_repository_from_the_clone_too(stocked, ask):
     assert "40 unchanged" in ask("index", "--file", SHOP)
     assert "removed 1 pull request" in ask("remove", 812)
     assert "Add --yes" in ask("remove", code=1)
-    assert "not a repository name" in ask("scan", "shop", code=2)
+    assert "not a repository name" in ask("export", "shop", code=2)
+    assert "shop is not indexed" in ask("scan", "shop", code=1)  # which may be an owner
 
 
 def test_with_no_remote_the_repository_is_asked_for(ask):
