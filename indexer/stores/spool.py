@@ -18,7 +18,7 @@ class Spool:
     def __init__(self, unread: Iterable[Record] = ()) -> None:
         self.size, self._unread = 0, batches(unread)
         self._file = sqlite3.connect("")  # a temporary file, which even a kill does not leave behind
-        self._file.executescript("PRAGMA page_size = 65536; CREATE TABLE batches (records BLOB)")
+        self._file.executescript("PRAGMA page_size = 16384; CREATE TABLE batches (records BLOB)")
 
     def __iter__(self) -> Iterator[Record]:
         for (records,) in self._file.execute("SELECT records FROM batches"):
