@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from indexer.errors import SourceError
 from indexer.model import Address, Kind, Live, Record, Repository
@@ -45,9 +45,8 @@ class MovedError(UnavailableError):
     """The repository has another path now."""
 
     def __init__(self, repo: Repository, path: str) -> None:
-        super().__init__(
-            f"{repo.name} is now {path}. Run `prdup index {repo.name}` to move its history.", 301
-        )
+        advice = f"Run `prdup index {repo.name}` to move its history."
+        super().__init__(f"{repo.name} is now {path}. {advice}", 301)
         self.path = path
 
 
@@ -139,6 +138,7 @@ class Forge(Protocol):
 
     kind: str
     api_url: str
+    prunes_refs: bool = False  # whether it deletes the refs of pull requests that have ended
 
     @property
     def token(self) -> str | None:
@@ -159,6 +159,10 @@ class Forge(Protocol):
 
     def standings(self, repo: Repository, kind: Kind, numbers: Sequence[int]) -> dict[int, Standing]:
         """Fetch up to MAX_STANDINGS items in as few requests as can be, leaving out those that are gone."""
+
+    def heads(self, repo: Repository, numbers: Sequence[int]) -> dict[int, str]:
+        """Return the head commits of these pull requests, if it prunes refs."""
+        return {}
 
     def parent(self, repo: Repository) -> Address | None:
         """Return the repository that this one is a fork of, if it is one."""
@@ -196,14 +200,6 @@ class Forge(Protocol):
     def reopen(self, repo: Repository, kind: Kind, number: int) -> None: ...
 
     def close(self) -> None: ...
-
-
-@runtime_checkable
-class Pruning(Protocol):
-    """A forge of this kind deletes the refs of pull requests that have ended, and keeps their commits."""
-
-    def heads(self, repo: Repository, numbers: Sequence[int]) -> dict[int, str]:
-        """Return the head commit of each of these pull requests that has one."""
 
 
 class OwnComment(NamedTuple):

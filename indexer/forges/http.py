@@ -78,9 +78,8 @@ class Transport(requests.Session):
         self.site, self._token, self.wait, self._patience = site, token, wait, patience
         self._last_write, self._deadline = -math.inf, deadline
         self.adapters.clear()
-        self.mount(
-            urljoin(site.api_url, "/"), HTTPAdapter(max_retries=_RECONNECT if deadline == math.inf else 0)
-        )
+        retries = _RECONNECT if deadline == math.inf else 0
+        self.mount(urljoin(site.api_url, "/"), HTTPAdapter(max_retries=retries))
         self.auth = lambda request: request  # which keeps ~/.netrc out of it
         self.headers.update({"Accept": "application/json", "User-Agent": "prdup"})
         if isinstance(token, str):
@@ -151,15 +150,13 @@ class Transport(requests.Session):
         return reply
 
     def _send(self, method: str, path: str, json: object, token: str | None, limit: int) -> Reply:
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        auth = {"Authorization": f"Bearer {token}"} if token else {}
         name, url = self.site.name, self.site.api_url + path if path.startswith("/") else path
         if (left := self._deadline - time.monotonic()) <= 0:
             raise UnavailableError(f"{name} takes too long.")
         try:
             timeout = min(_TO_CONNECT, left), min(_TO_READ, left)
-            response = self.request(
-                method, url, headers=headers, json=json, timeout=timeout, stream=limit > 0
-            )
+            response = self.request(method, url, headers=auth, json=json, timeout=timeout, stream=limit > 0)
             if limit and response.ok:
                 with response:
                     return Reply(_start_of(response, limit), response)

@@ -22,23 +22,19 @@ class _Item(msgspec.Struct):
     pull_request: object = None  # a comment's event calls either kind an issue
 
 
-class _Comment(msgspec.Struct):
-    body: str | None = None
-
-
 class Payload(msgspec.Struct):
     """A payload is read only for what it names. The items themselves are then asked of the forge."""
 
     repository: _Repository
     pull_request: _Item | None = None
     issue: _Item | None = None
-    comment: _Comment = msgspec.field(default_factory=_Comment)
+    comment: dict[str, object] | None = None
 
     def deliveries(self, event: str, address: Address) -> list[Delivery]:
         """Return the item or the repository that has changed, unless the change is a comment of ours."""
         if event == "repository":
             return [Delivery(address, forge_id=str(self.repository.id))]
-        if (self.comment.body or "").startswith(SIGN):
+        if self.comment and str(self.comment.get("body")).startswith(SIGN):
             return []
         if not (item := self.pull_request or self.issue):
             raise InputError("The delivery names no pull request or issue.")

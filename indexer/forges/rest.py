@@ -45,7 +45,7 @@ class Lister(ABC):
     api = "rest"  # names the positions, since one API cannot read the cursors of another
     fuller_api = ""  # one that gives all that this one does
     shifts = True  # whether cursors count items, so that one that leaves a list moves the rest
-    name_field = "full_name"
+    name_field, lock_field = "full_name", "is_locked"
 
     def __init__(self, transport: Transport, repo: Repository, kind: Kind, root: str) -> None:
         """`root` is the repository's path in the API."""
@@ -85,8 +85,8 @@ class Lister(ABC):
     @abstractmethod
     def with_diff(self, pull: Record) -> Record: ...
 
-    @abstractmethod
-    def is_locked(self, item: Json) -> bool: ...
+    def is_locked(self, item: Json) -> bool:
+        return bool(item[self.lock_field] or self.look_up().get("archived"))
 
     def is_for_members(self) -> bool:
         return False
@@ -232,11 +232,8 @@ def with_files(record: Record, files: list[Json], *, cut: bool) -> Record:
 def with_paths(record: Record, paths: list[str], *, cut: bool) -> Record:
     """Add a pull request's files. A list that is `cut` gives way to a whole one."""
     record = replace(record, files=tuple(map(_text, paths)))
-    if not cut:
-        return record
-    return replace(
-        record, inferred=("files",), origins={"files": Origin("forge", record.updated_at, cut=True)}
-    )
+    origin = Origin("forge", record.updated_at, cut=True)
+    return replace(record, inferred=("files",), origins={"files": origin}) if cut else record
 
 
 def _section(file: Json) -> str:

@@ -202,10 +202,8 @@ class SyncedCollection:
         if gone := self._held(numbers):
             self._index.store.remove(self.repo.collection(self._kind), gone)
             listed = ", ".join(cite(self.repo, number, self._kind) for number in gone[:20])
-            listed += " and more" if gone[20:] else ""
-            self._watcher.message(
-                f"{self.repo.name}: dropped {listed}, which {self.repo.host} does not have."
-            )
+            listed += " and more," if gone[20:] else ","
+            self._watcher.message(f"{self.repo.name}: dropped {listed} which {self.repo.host} does not have.")
 
     def _drop_missing(self, spans: Iterable[Span], expected: int = 0) -> None:
         """Ask about each item that the spans should have listed, until as many as expected have gone."""

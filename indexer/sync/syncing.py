@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from indexer.errors import InputError, PrdupError, SourceError, StoreError
 from indexer.forges import choose_site, clone_folder, connect, default_host, site_at, trusted_site
 from indexer.forges.conventions import CONVENTIONS, conventions
-from indexer.forges.forge import Forge, LimitError, MissingError, MovedError, Pruning
+from indexer.forges.forge import Forge, LimitError, MissingError, MovedError
 from indexer.index import Index
 from indexer.interface import Watcher, counted
 from indexer.metadata import SyncSettings, SyncState
@@ -226,7 +226,7 @@ class _Run:
     def recover(self) -> None:
         """Read the diffs whose refs the forge has deleted: from their commits, or else from its API."""
         pulls, forge = self.pulls, self._forge
-        if self.failure or not (isinstance(forge, Pruning) and (lacking := pulls.without_files())):
+        if self.failure or not (forge.prunes_refs and (lacking := pulls.without_files())):
             return
         heads = forge.heads(pulls.repo, lacking)
         with self._surviving(), self._mirror(heads) as fetched:

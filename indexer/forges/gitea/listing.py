@@ -35,9 +35,6 @@ class GiteaLister(Lister):
         reply = self._read(f"/{self.kind}s/{number}")
         return reply.data if reply and self.record(reply.data).kind == self.kind else None
 
-    def is_locked(self, item: Json) -> bool:
-        return bool(item["is_locked"] or self.look_up()["archived"])
-
     def record(self, item: Json) -> Record:
         home, user = item.get("repository") or item["base"]["repo"], item["user"]
         self._identify(home["id"], home["full_name"])

@@ -44,9 +44,8 @@ def standing(node: Json, viewer: str, archived: bool) -> Standing:
     if "statusCheckRollup" in node:
         live["checks"] = _CHECKS.get((node["statusCheckRollup"] or {}).get("state"), "pending")
     if "latestOpinionatedReviews" in node:
-        said = {
-            review["state"].lower().replace("_", " ") for review in nodes(node["latestOpinionatedReviews"])
-        }
+        reviews = nodes(node["latestOpinionatedReviews"])
+        said = {review["state"].lower().replace("_", " ") for review in reviews}
         live["reviews"] = next((word for word in ("changes requested", "approved") if word in said), "none")
     ours = (event["createdAt"] for event in nodes(node["closings"]) if is_account(event["actor"], viewer))
     return Standing(

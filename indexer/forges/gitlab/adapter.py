@@ -20,9 +20,9 @@ _QUICK_ACTION = re.compile(r"^([ \t\r]*)/", re.MULTILINE)
 
 
 class Adapter(RestForge):
-    """This is the forge for one GitLab. The Forge and Pruning protocols document each method."""
+    """This is the forge for one GitLab. The Forge protocol documents each method."""
 
-    fork_field, name_field = "forked_from_project", "path_with_namespace"
+    fork_field, name_field, prunes_refs = "forked_from_project", "path_with_namespace", True
 
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport)

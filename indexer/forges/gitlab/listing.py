@@ -27,7 +27,7 @@ _CLOSING = re.compile(
 class GitLabLister(Lister):
     """This pages by dates, since an offset skips an item when another leaves the list."""
 
-    shifts, name_field = False, "path_with_namespace"
+    shifts, name_field, lock_field = False, "path_with_namespace", "discussion_locked"
 
     def __init__(self, transport: Transport, repo: Repository, kind: Kind, heads: dict[int, str]) -> None:
         """`heads` is given the head commit of each merge request that is read."""
@@ -50,9 +50,6 @@ class GitLabLister(Lister):
     def one(self, number: int) -> Json | None:
         reply = self._read(f"/{PATHS[self.kind]}/{number}")
         return reply.data if reply and not reply.data.get("confidential") else None
-
-    def is_locked(self, item: Json) -> bool:
-        return bool(item["discussion_locked"] or self.look_up().get("archived"))
 
     def is_for_members(self) -> bool:
         return self.look_up().get(f"{PATHS[self.kind]}_access_level") == "private"

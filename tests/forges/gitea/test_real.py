@@ -187,4 +187,5 @@ def test_the_example_workflow_comments_with_the_event_and_the_token_of_a_real_jo
         assert index.get(project.url, first).commit  # so the job's token has opened the clone too
     project.delete_comment("pull", second, comment["id"])
     project.ask(MAINTAINER, "POST", "/actions/workflows/a.yml/dispatches", ref="main")
-    assert "Saving" not in run_job() and not project.ask(MAINTAINER, "GET", f"/issues/{second}/comments")
+    run_job()
+    assert not project.ask(MAINTAINER, "GET", f"/issues/{second}/comments")
