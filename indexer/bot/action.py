@@ -13,7 +13,6 @@ from indexer.errors import PrdupError
 from indexer.forges import Job, connect, default_site
 from indexer.forges.conventions import conventions
 from indexer.forges.forge import Forge, LimitError, OwnComment
-from indexer.forges.remarks import is_by_a_person
 from indexer.index import Index
 from indexer.metadata import Cached, Comment
 from indexer.model import UNDATED, Issue, Item, Kind, PullRequest, now
@@ -148,7 +147,7 @@ def _recall(index: Index, comment: OwnComment, watcher: Watcher) -> None:
     """Learn from the forge what the jobs that saved nothing have done about an item's comment."""
     forge, repo, kind, number, _ = comment
     metadata, remarks = index.metadata(repo, kind), forge.comments(repo, kind, number)
-    objectors = (one.author for one in remarks if is_by_a_person(one) and list(objections(one.text)))
+    objectors = (one.author for one in remarks if one.is_by_a_person and list(objections(one.text)))
     if own := comment.copies(remarks):
         names = tuple(map(int, re.findall(r"^[#!](\d+) ", own[0].text, re.MULTILINE)))
         metadata.put(Comment(own[0].text, names), str(number))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 MAX_STANDINGS = 50
+SIGN = "<!-- prdup"  # with which each of our comments starts
 
 # The open items and all items, each newest first; and all items, the latest change first.
 Listing = Literal["open", "created", "updated"]
@@ -131,6 +132,15 @@ class Remark(NamedTuple):
     text: str
     at: datetime
     ours: bool
+
+    @property
+    def is_by_prdup(self) -> bool:
+        return self.ours and self.text.startswith(SIGN)
+
+    @property
+    def is_by_a_person(self) -> bool:
+        """Say whether somebody typed it, which the owner of the token may have."""
+        return not (self.is_by_prdup or (self.author or "").endswith("[bot]"))
 
 
 class Forge(Protocol):

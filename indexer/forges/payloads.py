@@ -6,8 +6,7 @@ from urllib.parse import parse_qs
 import msgspec
 
 from indexer.errors import InputError
-from indexer.forges.forge import Delivery, SignatureError
-from indexer.forges.remarks import SIGN
+from indexer.forges.forge import SIGN, Delivery, SignatureError
 from indexer.model import Address, Kind, Number
 
 

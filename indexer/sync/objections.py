@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 from indexer.errors import NotIndexedError
 from indexer.forges.conventions import cite, conventions, sign
 from indexer.forges.forge import Forge, ForgeError, Remark, UnavailableError
-from indexer.forges.remarks import is_by_a_person, is_by_prdup
 from indexer.index import Index
 from indexer.interface import Watcher
 from indexer.metadata import ClearedMark, Closing, Comment, Heard, mark_name
@@ -86,8 +85,8 @@ def hear(
 
 
 def _replies(comments: list[Remark]) -> Iterator[Remark]:
-    later = dropwhile(lambda one: not is_by_prdup(one), comments)
-    return (one for one in later if is_by_a_person(one) and one.author)
+    later = dropwhile(lambda one: not one.is_by_prdup, comments)
+    return (one for one in later if one.is_by_a_person and one.author)
 
 
 def _mark(history: History, number: int, others: set[int], reply: Remark, watcher: Watcher) -> None:

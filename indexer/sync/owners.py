@@ -80,7 +80,7 @@ def sync_owner(
                 raise UnavailableError(str(error)) from error
             raise
         else:
-            if done.has_news:
+            if done.text.added or done.text.updated:
                 watcher.message(f"{done.repo}: {done.text.added:,} added, {done.text.updated:,} updated.")
 
     return OwnerSynced(

@@ -11,7 +11,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from indexer.forges.forge import Forge, ForgeError, OwnComment, Remark, Standing, UnavailableError
-from indexer.forges.remarks import is_by_a_person
 from indexer.metadata import ClearedMark, Closing, mark_name
 from indexer.model import Mark, Record
 from indexer.triage.decisions import turn
@@ -92,7 +91,7 @@ class Resolver:
         if not item.is_open or now.locked:
             raise _SkipError("it is locked" if item.is_open else f"it is {item.state} already")
         # Our own steps move its date, so a run that continues them goes by what people have written.
-        said = [one.id for one in comments if is_by_a_person(one)]
+        said = [one.id for one in comments if one.is_by_a_person]
         content = digest(item.title, item.body, now.commit, said)
         if closing and not closing.done:
             if closing.content != content:

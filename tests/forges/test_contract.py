@@ -12,6 +12,7 @@ from indexer.analysis.diffs import same_patch
 from indexer.errors import InputError
 from indexer.forges import connect, site_type
 from indexer.forges.forge import (
+    SIGN,
     Delivery,
     ForgeError,
     MissingError,
@@ -20,7 +21,6 @@ from indexer.forges.forge import (
     SignatureError,
     UnavailableError,
 )
-from indexer.forges.remarks import SIGN
 from indexer.refs import parse_repo
 from indexer.sync import sync
 from tests.support.forge_driver import MAINTAINER, STRANGER

@@ -106,8 +106,7 @@ class Adapter(HubForge):
 
     @cached_property
     def _login(self) -> str:
-        reply = Graphql(self._transport).ask(VIEWER, {})
-        return str(reply.data["data"]["viewer"]["login"])
+        return str(Graphql(self._transport).ask(VIEWER, {}).data["data"]["viewer"]["login"])
 
 
 def _stamp(repo: Json, time: datetime) -> str:

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from indexer.forges.forge import Delivery, SignatureError
-from indexer.forges.remarks import SIGN
+from indexer.forges.forge import SIGN, Delivery, SignatureError
 from indexer.forges.site import Site
 from indexer.model import Kind, Number
 from indexer.refs import parse_repo
