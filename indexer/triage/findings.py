@@ -24,7 +24,7 @@ from indexer.analysis.fields import FIELD
 from indexer.analysis.tfidf import Vector
 from indexer.errors import PrdupError
 from indexer.forges.conventions import link
-from indexer.model import MAX_NUMBER, Kind, Match, Record, Repository
+from indexer.model import AFTER_ALL, Kind, Match, Record, Repository
 from indexer.ranking.changes import Change, stored_changes
 from indexer.ranking.evidence import Evidence
 from indexer.ranking.full import CANDIDATES, Ranking, matches, rank
@@ -179,7 +179,7 @@ def _by_their_authors(history: History, numbers: Sequence[int]) -> Iterable[Reco
     if (frequencies := history.frequencies(keys)).sum() > _MOST_BY_AUTHORS:
         return None
     authors = Vector(keys, frequencies, np.ones(len(keys)))
-    bags, _ = history.candidates(authors, _MOST_BY_AUTHORS, MAX_NUMBER + 1)
+    bags, _ = history.candidates(authors, _MOST_BY_AUTHORS, AFTER_ALL)
     return history.pulls(bags.numbers.tolist()).values()
 
 
@@ -265,7 +265,7 @@ def _workers_history(directory: str, repo: Repository, kind: Kind) -> History:
 
 def _rank(history: History, change: Change) -> Ranking:
     query = Query(history, change, stored=bool(history.store.directory))  # a cluster's row costs a request
-    return rank(Evidence(query, CANDIDATES[history.kind], MAX_NUMBER + 1), related=False)
+    return rank(Evidence(query, CANDIDATES[history.kind], AFTER_ALL), related=False)
 
 
 def _neighbours(ranking: Ranking) -> frozenset[int]:

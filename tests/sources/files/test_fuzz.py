@@ -26,7 +26,9 @@ pulls = st.builds(
     PullRequest,
     number=numbers,
     title=st.text(),
-    **dict.fromkeys(["body", "author", "base", "head", "url", "diff", "commit"], st.none() | st.text()),
+    # Beside an unknown key, an author such as "NULL" or a profile's address is respelled on purpose.
+    author=st.none() | st.from_regex(r"[a-z]{5,9}(-\w{1,5})?(\[bot\])?", fullmatch=True),
+    **dict.fromkeys(["body", "base", "head", "url", "diff", "commit"], st.none() | st.text()),
     **dict.fromkeys(DATES[:3], st.none() | moments),
     state=st.sampled_from([None, "open", "closed", "merged"]),
     draft=st.none() | st.booleans(),
