@@ -124,9 +124,11 @@ def repo_of_clone(index: Api, directory: str | os.PathLike[str] = ".") -> str:
 def _indexed(index: Api, address: Address) -> str | None:
     with suppress(NotIndexedError):
         return index.status(str(address))[0].repo
-    with suppress(NotIndexedError, InputError):  # one from files has no sure host, so its path is enough
+    with suppress(NotIndexedError, InputError):
         [namesake] = index.status(address.path)
-        return None if namesake.on_github is not None else namesake.repo
+        # One from files has no sure host, so its path is enough. An SSH remote lacks the port of the pages.
+        if namesake.on_github is None or namesake.host.rpartition(":")[0] == address.host:
+            return namesake.repo
     return None
 
 

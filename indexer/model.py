@@ -406,6 +406,7 @@ class Status(Struct, frozen=True, kw_only=True):
     """A status says how complete and how fresh a repository is."""
 
     repo: str
+    host: str = ""
     pulls: int
     open: int
     diffs: int

@@ -34,6 +34,7 @@ class Reporter:
         return replace(
             pulls,
             repo=repo.name,
+            host=repo.host,
             issues=issues.pulls,
             open_issues=issues.open,
             marks=marks,

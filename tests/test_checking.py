@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from indexer import InputError, PullRequest, RemoteIndex, check_branch, index_clone, read_pulls
+from indexer import InputError, PullRequest, RemoteIndex, check_branch, index_clone, read_pulls, repo_of_clone
 from indexer.access import Tokens
+from indexer.errors import NotIndexedError
+from indexer.metadata import SyncState
 from tests.conftest import SHOP
 
 REPO = "acme/shop"
@@ -234,3 +236,15 @@ def test_a_patch_of_one_line_is_found_whatever_it_is_called(corpora, embedded):
     embedded.add(REPO, [*read_pulls(corpora / "ripgrep.jsonl.gz"), merged])
     best = embedded.find(REPO, PullRequest(title="wip", diff=diff))[0]
     assert (best.number, best.verdict, best.reasons[0]) == (9000, "likely", "identical patch")
+
+
+def test_an_ssh_remote_finds_the_repository_whose_pages_have_a_port(clone, embedded):
+    embedded.remove(REPO)
+    embedded.add(name := f"git.example.org:3000/{REPO}", [PullRequest(number=1, title="Round the total")])
+    repo = embedded.catalog.resolve(name)
+    embedded.metadata(repo).put(SyncState(total=1))
+    clone.git("remote", "add", "upstream", f"ssh://git@git.example.org:2222/{REPO}.git")
+    assert repo_of_clone(embedded, clone.path) == repo.name
+    clone.git("remote", "set-url", "upstream", f"git@other.example.org:{REPO}.git")
+    with pytest.raises(NotIndexedError):
+        repo_of_clone(embedded, clone.path)
