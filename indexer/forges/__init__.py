@@ -87,10 +87,10 @@ def choose_site(repo: Repository, written: str, *, kind: str | None, api_url: st
         site = site_at(api_url, kind)
         if site.kind != "github":
             site = _detected(site.url, kind := site.kind)
-    elif kind or has_scheme or written.lower().startswith(f"{repo.host}/"):
+    elif has_scheme or written.lower().startswith(f"{repo.host}/"):
         site = _trusted(repo) or _known(repo.host) or _detected(origin, kind)
-    else:  # the store says where it is
-        return trusted_site(repo)
+    elif kind in (None, (site := trusted_site(repo)).kind):
+        return site  # the store says where it is, so it claims no token
     if kind not in (None, site.kind):
         raise InputError(f"{site.name} is a {site.conventions.title}, so its --forge is {site.kind}.")
     site.choose()

@@ -74,6 +74,16 @@ def test_a_store_leads_to_no_site_that_the_user_has_not_named(kind, api, monkeyp
             choose_site(stored(host, api_url), "acme/shop", kind=None, api_url=None)
 
 
+def test_a_short_name_claims_no_token_for_the_host_that_a_store_gives(monkeypatch):
+    monkeypatch.setenv("GITEA_TOKEN", "secret")
+    public = stored("codeberg.org", "https://codeberg.org/api/v1")
+    assert choose_site(public, "acme/shop", kind="gitea", api_url=None).find_token() is None
+    with pytest.raises(InputError, match="which you have not named"):
+        choose_site(
+            stored("127.0.0.1:9", "http://127.0.0.1:9/api/v1"), "acme/shop", kind="gitea", api_url=None
+        )
+
+
 def test_a_store_alone_sends_no_token_to_a_public_site(monkeypatch):
     monkeypatch.setenv("GITLAB_TOKEN", "secret")
     monkeypatch.setenv("GITEA_TOKEN", "other")
