@@ -10,6 +10,8 @@ _TOKEN = re.compile(TOKEN_PATTERN.replace(r"\p{L}\p{N}_", r"\w"))
 _UNSTEMMED = re.compile(UNSTEMMED_PATTERN)
 # Porter's rules change no word that ends otherwise, and trying them all is slow.
 _SUFFIX_ENDS = (*"seyi", "ed", "ing", "al", "ul", "ll", "er", "or", "ic", "nt", "ion", "ism", "ou")
+# Nor do they tell one start of two syllables from another, so all snake_case names with one end are one word.
+_SYLLABLES, _STAND_IN = re.compile(r"[aeiou][^aeiouy].*?[aeiou][^aeiouy]"), "abab"
 # Java lowercases one letter at a time; Python treats these two by their context.
 _AS_IN_JAVA = str.maketrans("İΣ", "iσ")
 
@@ -34,4 +36,9 @@ def token_terms(token: str) -> tuple[str, ...]:
         return token_terms(word)
     if word in STOP_WORDS:
         return ()
-    return (stem(word) if word.endswith(_SUFFIX_ENDS) and not _UNSTEMMED.match(word) else word,)
+    if not word.endswith(_SUFFIX_ENDS) or _UNSTEMMED.match(word):
+        return (word,)
+    start, _, end = word.rpartition("_")
+    if start not in ("", _STAND_IN) and not start.endswith("_") and _SYLLABLES.search(start):
+        return (start + token_terms(f"{_STAND_IN}_{end}")[0].removeprefix(_STAND_IN),)
+    return (stem(word),)

@@ -3,23 +3,24 @@
 import json
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from indexer.analysis.analyzer import token_terms, tokenize
+from indexer.analysis.analyzer import tokenize
 from indexer.analysis.definition import ANALYZER
-from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field
-from indexer.analysis.parts import IDENTIFIER, Parts, all_parts
-from indexer.analysis.stems import save_stems
+from indexer.analysis.fields import FIELDS, REVISION, TEXT_FIELDS, TOKENIZED, Field, Read
+from indexer.analysis.parts import Parts, all_parts
 from indexer.model import PullRequest
 
-T = TypeVar("T")
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
+# A function from pieces to their packed keys, and the tag of each field that gets those keys.
+_Reader = tuple[Callable[[Sequence[str]], bytes], list[int]]
 
 # Stores keep it beside what they derive, and rebuild when it differs.
 FINGERPRINT = xxh3_64_hexdigest(json.dumps([REVISION, ANALYZER, [field.name for field in FIELDS]]).encode())
@@ -83,16 +84,13 @@ def term_key(field: int, term: str) -> int:
     return field << HASH_BITS | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
 
 
-def term_keys(field: int, terms: Iterable[str]) -> "array[int]":
-    return array("q", _packed_keys([(field << HASH_BITS, iter)], terms))
+def term_keys(field: int, terms: Iterable[str]) -> Ints:
+    return np.frombuffer(_hashes(terms), np.int64) | field << HASH_BITS
 
 
-def _packed_keys(reads: Iterable[tuple[int, Callable[[T], Iterable[str]]]], value: T) -> bytes:
-    """Return the key of each term that each function reads. A call of `term_key` would double the time."""
-    keys = [
-        tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for tag, read in reads for term in read(value)
-    ]
-    return array("Q", keys).tobytes()
+def _hashes(terms: Iterable[str]) -> bytes:
+    """Pack the keys of terms without their field. A call of `term_key` for each would double the time."""
+    return array("Q", [xxh3_64_intdigest(term.encode()) >> _SPARE_BITS for term in terms]).tobytes()
 
 
 def field_of(keys: Ints) -> Ints:
@@ -105,28 +103,23 @@ def term_range(keys: Ints, field: int) -> slice:
 
 
 def count_terms(pulls: Sequence[PullRequest]) -> Bags:
-    """Return a bag for each pull request, and save its stems so that a query about it needs no stemmer."""
+    """Return a bag for each pull request."""
     starts = range(0, len(pulls) or 1, _ROWS_PER_SORT)
-    bags = join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
-    save_stems()
-    return bags
+    return join([_count(pulls[start : start + _ROWS_PER_SORT]) for start in starts])
 
 
-def count_parts(parts: Parts, *, text_only: bool = False, more: bytes = b"") -> tuple[Ints, Ints]:
+def count_parts(parts: Parts, *, text_only: bool = False, more: Ints | None = None) -> tuple[Ints, Ints]:
     """Return the ascending keys of one bag, in every field or just in TEXT_FIELDS, and their counts."""
-    packed = _pack(parts, _TEXT_KEYS if text_only else _ALL_KEYS) + more
-    return _unique_counts(np.frombuffer(bytearray(packed), np.int64))
+    keys = _keys([parts], _TEXT_READERS if text_only else _ALL_READERS)
+    return _unique_counts(keys if more is None else np.concatenate([keys, more]))
 
 
 def _count(pulls: Sequence[PullRequest]) -> Bags:
-    packed = [_pack(all_parts(pull), _ALL_KEYS) for pull in pulls]
-    tags = np.arange(len(pulls)) << _KEY_BITS
-    lengths = [len(keys) // 8 for keys in packed]
-    tagged, counts = _unique_counts(np.frombuffer(b"".join(packed), np.int64) | tags.repeat(lengths))
+    tagged, counts = _unique_counts(_keys(map(all_parts, pulls), _ALL_READERS))
     return Bags(
         np.array([pull.number for pull in pulls], np.int64),
         np.array([times_of(pull) for pull in pulls]).reshape(-1, 2),
-        np.append(tagged.searchsorted(tags), len(tagged)),
+        np.append(tagged.searchsorted(np.arange(len(pulls)) << _KEY_BITS), len(tagged)),
         tagged & (1 << _KEY_BITS) - 1,
         counts.astype(np.min_scalar_type(counts.max(initial=0))),
     )
@@ -150,40 +143,68 @@ def times_of(pull: PullRequest) -> tuple[float, float]:
     return opened.timestamp() if opened else np.nan, closed.timestamp() if closed else np.nan
 
 
-def _pack(parts: Parts, readers: Mapping[str, "_PartReader"]) -> bytes:
-    return b"".join([readers[part].keys_of(pieces) for part, pieces in parts.items() if pieces])
+def _keys(rows: Iterable[Parts], readers: Mapping[str, list[_Reader]]) -> Ints:
+    """Return the key of every term, with the position of its row in the bits above."""
+    runs, tags = [], []
+    for row, parts in enumerate(rows):
+        for part, pieces in parts.items():
+            for read, fields in readers[part] if pieces else ():
+                run = read(pieces)
+                for field in fields:
+                    runs.append(run)
+                    tags.append(row << _KEY_BITS | field)
+    keys = np.array(tags, np.int64).repeat([len(run) // 8 for run in runs])
+    keys |= np.frombuffer(b"".join(runs), np.int64)
+    return keys
 
 
-class _PartReader(dict[str, bytes]):
-    """Remembers the packed keys that each piece of a part gives in all fields: most pieces come again."""
+class _PieceCache(dict[str, bytes]):
+    """This remembers the packed keys that each piece gives, since most pieces come again."""
 
-    def __init__(self, part: str, fields: Sequence[Field]) -> None:
-        reads = [(at << HASH_BITS, one.reads[part]) for at, one in enumerate(fields) if part in one.reads]
-        self._verbatim = [(tag, iter) for tag, read in reads if read is None]
-        self._reads = [(tag, read) for tag, read in reads if read]
-        self._tokenized = part in TOKENIZED
+    def __init__(self, *reads: tuple[int, Read]) -> None:
+        self._reads = reads
 
     def keys_of(self, pieces: Sequence[str]) -> bytes:
         if len(self) > _MAX_CACHED:
             self.clear()
-        packed = b"".join(map(self.__getitem__, pieces)) if self._reads else b""
-        return packed + _packed_keys(self._verbatim, pieces) if self._verbatim else packed
-
-    def __missing__(self, piece: str) -> bytes:
-        if self._tokenized and (tokens := tokenize(piece)) != [piece]:
-            keys = b"".join([self.get(token) or self._read(token) for token in tokens])
-            if len(piece) <= _MAX_CACHED_LENGTH:
-                self[piece] = keys
-            return keys
-        return self._read(piece)
+        return b"".join(map(self.__getitem__, pieces))
 
     def _read(self, piece: str) -> bytes:
-        if "://" in piece:  # no field splits a URL, but the reasons of a match do, and need the stems saved
-            for name in IDENTIFIER.findall(piece):
-                token_terms(name)
-        self[piece] = packed = _packed_keys(self._reads, piece)
-        return packed
+        terms = [
+            tag | xxh3_64_intdigest(term.encode()) >> _SPARE_BITS
+            for tag, read in self._reads
+            for term in read(piece)
+        ]
+        self[piece] = keys = array("Q", terms).tobytes()
+        return keys
+
+    __missing__ = _read
 
 
-_ALL_KEYS = {part: _PartReader(part, FIELDS) for field in FIELDS for part in field.reads}
-_TEXT_KEYS = {part: _PartReader(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}
+class _TextCache(_PieceCache):
+    """A piece of text holds any number of tokens."""
+
+    def __missing__(self, piece: str) -> bytes:
+        if (tokens := tokenize(piece)) == [piece]:
+            return self._read(piece)
+        keys = b"".join([self[token] if token in self else self._read(token) for token in tokens])
+        if len(piece) <= _MAX_CACHED_LENGTH:
+            self[piece] = keys
+        return keys
+
+
+@cache
+def _hasher(read: Read | None) -> Callable[[Sequence[str]], bytes]:
+    """All that is read in one way shares a cache, as the words of a diff do."""
+    return _PieceCache((0, read)).keys_of if read else _hashes
+
+
+def _readers(part: str, fields: Sequence[Field]) -> list[_Reader]:
+    reads = {at << HASH_BITS: field.reads[part] for at, field in enumerate(fields) if part in field.reads}
+    if part in TOKENIZED:  # text is long, so one look-up gives a piece's keys in all fields
+        return [(_TextCache(*((tag, read) for tag, read in reads.items() if read)).keys_of, [0])]
+    return [(_hasher(read), [tag for tag in reads if reads[tag] is read]) for read in set(reads.values())]
+
+
+_ALL_READERS = {part: _readers(part, FIELDS) for field in FIELDS for part in field.reads}
+_TEXT_READERS = {part: _readers(part, FIELDS[: len(TEXT_FIELDS)]) for part in TOKENIZED}

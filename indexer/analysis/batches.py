@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from indexer.analysis.bags import Bags, count_terms
+from indexer.analysis.stems import save_stems
 from indexer.errors import PrdupError
 from indexer.model import PullRequest, Record
 
@@ -49,7 +50,10 @@ def _work(pull: PullRequest) -> int:
 
 
 def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
-    """Yield the bags of each batch, in order. Much work goes to processes that end with the last."""
+    """Yield the bags of each batch, in order, and save the stems so that a query needs no stemmer.
+
+    Much work goes to processes that end with the last batch.
+    """
     remaining, first, count = iter(batches), list[Sequence[PullRequest]](), 0
     for batch in remaining:
         first.append(batch)
@@ -58,6 +62,7 @@ def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
     batches = chain(first, remaining)
     if count < _ALONE or not can_have_workers():
         yield from map(count_terms, batches)
+        save_stems()
         return
     workers, waiting = min(os.cpu_count() or 1, _MAX_WORKERS), deque["Future[Bags]"]()
     with _pool(workers, waiting) as pool:
@@ -115,6 +120,7 @@ def _start(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     atexit.register(os._exit, 0)  # the parent would wait while the caches are freed
+    atexit.register(save_stems)
     bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.disable()
     # Where these are installed, nltk would spend a second on loading them.

@@ -15,10 +15,12 @@ REVISION = 6
 _WORD_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_A-Za-z]+")
 _UNSPLIT = re.compile(r"[A-Z]?[a-z]{1,99}+$|https?://|[0-9a-f]{7,}$|#")
 
+Read = Callable[[str], Iterable[str]]  # from a piece to its terms
+
 
 class Field(NamedTuple):
     name: str
-    reads: Mapping[str, Callable[[str], Iterable[str]] | None]  # None: each piece is a term as it stands
+    reads: Mapping[str, Read | None]  # None: each piece is a term as it stands
     damped: bool = True  # a count is weighted as 1 + ln(count)
 
 
@@ -44,7 +46,7 @@ def _grams(token: str) -> list[str]:
     return [padded[start : start + 4] for start in range(len(padded) - 3)]
 
 
-def _twice(read: Callable[[str], Iterable[str]]) -> Callable[[str], Iterable[str]]:
+def _twice(read: Read) -> Read:
     return lambda token: [*read(token)] * 2
 
 

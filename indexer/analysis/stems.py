@@ -14,7 +14,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-_MAX_UNSAVED = 200_000  # words
+_MAX_UNSAVED = 20_000  # words
 _SET_UP = """
     PRAGMA synchronous = OFF;
     PRAGMA journal_mode = MEMORY;
@@ -34,11 +34,9 @@ def stem(word: str) -> str:
                 found: str = word[: masked.count(".")] + masked.lstrip(".")
                 if checksum == _checksum(word, found):
                     return found
-    found = _stemmer()(word)
-    if len(_unsaved) < _MAX_UNSAVED:
-        _unsaved[word] = found
-        if found not in _unsaved:  # the ranking analyses the terms of a title again
-            _unsaved[found] = _stemmer()(found)
+    _unsaved[word] = found = _stemmer()(word)
+    if len(_unsaved) >= _MAX_UNSAVED:
+        save_stems()
     return found
 
 

@@ -82,13 +82,20 @@ def cosines(query: Vector, bags: Bags, inverse_norms: Floats) -> Floats:
 
 def _look_up(ascending: Ints, keys: Ints) -> tuple[Ints, Ints]:
     """Return the places of the keys that are among some ascending ones, and their places in those."""
-    # A table of low bits settles nearly all of them, far faster than a binary search.
-    table = np.zeros(1 << 16, np.min_scalar_type(len(ascending)))
-    table[ascending & 0xFFFF] = np.arange(1, len(ascending) + 1)
-    guesses = table.take(keys.astype(np.uint16))
+    # A table settles nearly all of them, far faster than a binary search.
+    table, own = np.zeros(1 << 16, np.min_scalar_type(len(ascending))), _slots(ascending)
+    table[own] = np.arange(1, len(ascending) + 1)
+    guesses = table.take(_slots(keys))
     entries = (guesses > 0).nonzero()[0]
     keys, places = keys.take(entries), guesses.take(entries).astype(np.intp) - 1
     wrong = (ascending.take(places) != keys).nonzero()[0]
     places[wrong] = ascending.searchsorted(keys[wrong])
     found = ascending.take(places, mode="clip") == keys
     return entries[found], places[found]
+
+
+def _slots(keys: Ints) -> Ints:
+    """Return 16 bits of each key. They depend on its field, since many fields hold the same terms."""
+    quarters = keys.view(np.uint16)
+    slots: Ints = quarters[::4] ^ quarters[3::4]
+    return slots

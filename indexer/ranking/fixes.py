@@ -141,7 +141,7 @@ class PullSearch(Search):
         )
         self._is_umbrella = is_umbrella(home.counterpart or home, issue)
         claims = [self._key(n) for n, same in {**alike, issue.number: 1}.items() if n and same >= LIKELY]
-        windows = term_keys(FIELD["period"], periods(self._place(query)))
+        windows = term_keys(FIELD["period"], periods(self._place(query))).tolist()
         query.favoured = {
             **dict(zip(windows, _PERIODS, strict=True)),
             **{self._key(number): _HELPFUL * same**0.5 for number, same in alike.items()},
@@ -155,7 +155,7 @@ class PullSearch(Search):
         """Return the features. Only "named" reads the issue's number, and none reads how it ended."""
         evidence, text = self.evidence, super().features()
         mark = conventions(evidence.query.history.repo).pull_sign.strip("#")
-        names = np.array(term_keys(_REFERENCES, (f"{mark}{n}" for n in evidence.numbers.tolist())))
+        names = term_keys(_REFERENCES, (f"{mark}{n}" for n in evidence.numbers.tolist()))
         distinct, places = np.unique(names, return_inverse=True)
         odds = np.exp(9 * text["words: root cosine"] + 6 * text["spelling: root cosine"])
         opened, ended = self._days_after()

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
-from indexer.analysis.bags import count_parts, field_of
+from indexer.analysis.bags import Ints, count_parts, field_of
 from indexer.analysis.fields import FIELD, FIELDS
 from indexer.analysis.parts import Parts, all_parts, sentences, text_parts
 from indexer.analysis.reports import COMMENT, is_pasted, without_environment
@@ -54,8 +54,8 @@ class Query:
         own = f"{pull.title} {self.pull.body} {pull.closes}"  # what only a template cites does not count
         cited = change.citations.numbers
         self.citations = {number: how for number, how in cited.items() if str(number) in own}
-        lines = _stored_lines(history, pull, change.paths) if stored and pull.diff else b""
-        unread = structs.replace(self.pull, diff=None) if lines else self.pull
+        lines = _stored_lines(history, pull, change.paths) if stored and pull.diff else None
+        unread = self.pull if lines is None or not len(lines) else structs.replace(self.pull, diff=None)
         self.parts = all_parts(unread, (change.paths, change.files))
         del self.parts["sentences"]
         if not pull.number:
@@ -79,7 +79,7 @@ class Query:
         chosen = np.sort(chosen[affordable][:_RETRIEVAL_TERMS])
         return Vector(keys[chosen], frequencies[chosen], self.direct.weights[chosen] * importance[chosen])
 
-    def _vector(self, parts: Parts, more: bytes = b"") -> Vector:
+    def _vector(self, parts: Parts, more: Ints | None = None) -> Vector:
         keys, counts = count_parts(parts, more=more)
         frequencies = self.history.frequencies(keys)
         # Unsubmitted work counts as though it were indexed, so that its new words set it apart.
@@ -89,13 +89,13 @@ class Query:
         )
 
 
-def _stored_lines(history: History, pull: PullRequest, paths: Sequence[str]) -> bytes:
-    """Return the packed keys that its changed lines gave to its row."""
+def _stored_lines(history: History, pull: PullRequest, paths: Sequence[str]) -> Ints:
+    """Return the keys that its changed lines gave to its row."""
     row, _ = history.rows([pull.number])
     keys, counts = count_parts(text_parts(pull) | {"paths": paths})
     others = np.bincount(row.keys.searchsorted(keys), counts, len(row.keys) + 1)[:-1].astype(int)
     # A record that was written after the snapshot may not agree with its row. The next scan ranks it again.
-    return row.keys.repeat((row.counts - others).clip(0) * _OF_LINES[field_of(row.keys)]).tobytes()
+    return row.keys.repeat((row.counts - others).clip(0) * _OF_LINES[field_of(row.keys)])
 
 
 def own_words(history: History, pull: PullRequest) -> str:

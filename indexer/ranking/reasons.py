@@ -102,7 +102,7 @@ class Explainer:
     @cached_property
     def _errors(self) -> list[tuple[str, set[int]]]:
         lines = self._query.parts["errors"]
-        keyed = [(line, set(term_keys(FIELD["errors"], error_terms(line)))) for line in lines]
+        keyed = [(line, set(term_keys(FIELD["errors"], error_terms(line)).tolist())) for line in lines]
         return sorted(keyed, key=lambda error: -len(error[1]))
 
     @cached_property

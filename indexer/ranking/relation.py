@@ -168,7 +168,7 @@ def _subjects(evidence: Evidence, pair: Pair, rarity: dict[str, float]) -> PairF
     holders = (None, pair.row) if pair.asked_second else (pair.row, None)
     rarest, shares = [], []
     for words, holder in zip((list(first.title_words), list(second.title_words)), holders, strict=True):
-        held = evidence.holds(holder, np.array(term_keys(FIELD["words"], words)))
+        held = evidence.holds(holder, term_keys(FIELD["words"], words))
         absent = [rarity[word] for word, found in zip(words, held, strict=True) if not found]
         rarest.append(max(absent, default=0))
         shares.append(sum(value**2 for value in absent) / (sum(rarity[word] ** 2 for word in words) or 1))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from nltk.stem import PorterStemmer
 
@@ -54,7 +54,11 @@ def test_terms(text, terms):
     assert analyze(text) == terms
 
 
-@given(st.from_regex(r"[a-z]{1,8}(s|ing|ed|ational|ly|ness|ement|ize)?", fullmatch=True))
+SUFFIXES = "[a-z]|s|ies|ing|eed|ed|ational|ly|ness|ement|ize|ll|e|ion"
+
+
+@settings(max_examples=500)
+@given(st.from_regex(rf"([abey1_]{{0,7}}_)?[a-z]{{0,8}}({SUFFIXES}){{1,2}}", fullmatch=True))
 def test_words_are_stemmed_as_by_the_whole_of_nltk(word):
     stem = PorterStemmer(mode="MARTIN_EXTENSIONS").stem(word)
     assert analyze(word) == ([] if word in STOP_WORDS else [stem])
@@ -102,7 +106,7 @@ def test_only_a_word_that_was_never_indexed_needs_nltk(find):
     assert find("--title", "Rounding zeppelins")[1] is True
 
 
-def test_the_words_in_a_url_and_the_stems_of_stems_are_saved_too(find, prdup, tmp_path):
+def test_links_and_identifiers_need_no_stem_that_indexing_did_not_save(find, prdup, tmp_path):
     body = "See https://example.com/zeppelins#issuecomment-1 and join_implicit_concatenated_string_enabled"
     titles = ["Round the totals of generated carts", "Round the totals of explicitly carts"]
     pulls = [PullRequest(number=n, title=title, body=body) for n, title in enumerate(titles, 900)]

@@ -68,8 +68,8 @@ def facts(request, store_location, github, monkeypatch):
 
 
 def assert_whole(index, facts):
-    # These versions did not count unknown states, and a cluster can do so only once it is rebuilt.
-    statuses = [msgspec.structs.replace(status, unknown=0) for status in index.status()]
+    # These versions gave no host and counted no unknown states, which a cluster can only once it is rebuilt.
+    statuses = [msgspec.structs.replace(status, host="", unknown=0) for status in index.status()]
     assert statuses == msgspec.convert(facts["statuses"], list[Status])
     for repo, lines in facts["exports"].items():
         assert json.loads(msgspec.json.encode(list(index.export(repo)))) == [

@@ -125,7 +125,7 @@ def test_a_damaged_record_is_named_and_the_rest_are_exported(elastic_url):
             }
             raw.update(doc=damage, refresh=True, **where)
         exported = []
-        with pytest.raises(StoreError, match="#2, #4"):
+        with pytest.raises(StoreError, match="item 2, item 4"):
             exported.extend(index.export(REPO))
         assert [pull.number for pull in exported] == [1, 2, 3, 5]
         index.add(REPO, pulls)

@@ -140,6 +140,7 @@ def test_answers_are_exact_in_the_middle_of_a_load_and_after_one_that_fails(elas
 
 
 def test_a_first_load_survives_removals_and_other_writers(elastic_url, caplog):
+    caplog.set_level("WARNING")
     pulls, edited = random_pulls(range(1, 301)), random_pulls([5, 301], seed=1)
     with Index(elastic_url) as loader, ThreadPoolExecutor(1) as outside, loader.store.loading():
         loader.add(REPO, pulls[:200])
