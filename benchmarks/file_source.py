@@ -12,11 +12,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import indexer
-from benchmarks.measuring import Cost, cost, duration, print_table
+from benchmarks.measuring import Cost, cost, duration, empty_cache, print_table
 
 
 def indexing(checkout: Path, file: str) -> Cost:
     with TemporaryDirectory() as store:
+        empty_cache(store)
         prdup = ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-m", "indexer"]
         return cost([*prdup, "index", "bench/file", "--file", file, "--store", store])
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Cost, cost
+from benchmarks.measuring import Cost, cost, empty_cache
 from indexer import Index
 from indexer.sources.files import read_pulls
 from indexer.sources.git import Clone
@@ -37,6 +37,7 @@ def git_alone(directory: Path, scratch: Path) -> Cost:
 def bench(directory: Path, corpus: str, scratch: Path) -> bool:
     store = scratch / "store"
     command = [sys.executable, "-m", "indexer", "index", REPO, "--git", str(directory), "--store", str(store)]
+    empty_cache(scratch)
     first, second = cost(command), cost(command)
     with Index(store) as index:
         files = {pull.number: set(pull.files or ()) for pull in index.export(REPO, diffs=False)}

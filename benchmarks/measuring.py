@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import NamedTuple
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # installed code keeps its bytecode
@@ -17,6 +18,11 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     cpu: float  # seconds, with those of its children
+
+
+def empty_cache(folder: Path | str) -> None:
+    """Give later processes a new cache there, as for a user's first index. Saved stems would flatter it."""
+    os.environ["XDG_CACHE_HOME"] = mkdtemp(dir=folder)
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:

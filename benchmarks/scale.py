@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.histories import REPO, history_file
-from benchmarks.measuring import PRDUP, Cost, cost, duration, print_table, seconds
+from benchmarks.measuring import PRDUP, Cost, cost, duration, empty_cache, print_table, seconds
 from indexer import Index
 
 
@@ -37,6 +37,7 @@ def measure(store: str, size: int, work: Path) -> dict[str, str]:
     pairs = work / "pairs.csv"
     pairs.write_text("".join("{},{}\n".format(*rng.sample(range(1, size + 1), 2)) for _ in range(200)))
     issues = history_file(size // 2, "issue")
+    empty_cache(work)
     found = _both("`index`", run(store, "index", REPO, "--file", history_file(size)))
     found["disk for each pull request"] = f"{disk(store) / size / 1000:.1f} kB"
     finds = [run(store, "find", REPO, rng.randint(1, size)) for _ in range(7)]

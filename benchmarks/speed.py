@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 import indexer
 from benchmarks.histories import REPO, history_file
-from benchmarks.measuring import PRDUP, duration, print_table, seconds
+from benchmarks.measuring import PRDUP, duration, empty_cache, print_table, seconds
 from benchmarks.speed_peers import PEERS, Bm25s, Sklearn, SklearnTransposed, Tantivy
 from indexer import Index, PullRequest
 from indexer.sources.files import read_pulls
@@ -44,6 +44,7 @@ def indexing(file: Path, work: Path) -> dict[str, list[float]]:
         return process(*PEER, name, "index", file, folder)
 
     def ours(attempt: int) -> float:
+        empty_cache(work)
         return process(*PRDUP, "index", REPO, "--file", file, "--store", work / f"prdup-{attempt}")
 
     return in_turns({"prdup": ours} | {name: partial(peer, name) for name in PEERS}, [[0], [1], [2]])

@@ -69,7 +69,7 @@ def count_batches(batches: Iterable[Sequence[PullRequest]]) -> Iterator[Bags]:
         for task in map(msgspec.msgpack.encode, batches):  # quicker than a pickle
             waiting.append(pool.submit(_run, _count, task))
             # A long queue keeps them busy while the caller writes a segment, but must not fill the memory.
-            while len(waiting) > workers * (32 if len(task) < 2_000_000 else 4):
+            while len(waiting) > workers * (16 if len(task) < 2_000_000 else 4):
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
 

@@ -16,7 +16,7 @@ Written = tuple[Sequence[str], list[FileChange]]
 
 IDENTIFIER = re.compile(r"\w{1,100}")
 _DIGITS = str.maketrans("", "", "0123456789")
-_ONLY_IDENTIFIERS = "".join(char if IDENTIFIER.match(char) else " " for char in map(chr, range(128)))
+_ONLY_IDENTIFIERS = bytes(byte if IDENTIFIER.match(chr(byte)) else ord(" ") for byte in range(256))
 _MIN_RENUMBERED = 4  # lines; fewer are more often a version that someone raised
 _BRANCH_NUMBER = re.compile(r"(?<![\w.])[1-9]\d{2,5}(?![\d.])")
 
@@ -113,8 +113,10 @@ def _line_parts(changes: list[FileChange], source: list[FileChange]) -> Parts:
 def _identifiers(files: Iterable[list[str]]) -> list[str]:
     """Return what IDENTIFIER finds in the lines of some files. Splitting ASCII takes half the time."""
     text = " ".join(map(" ".join, files))
-    if text.isascii() and max(map(len, names := text.translate(_ONLY_IDENTIFIERS).split()), default=0) <= 100:
-        return names
+    if text.isascii():
+        names = text.encode().translate(_ONLY_IDENTIFIERS).decode().split()
+        if len(max(names, key=len, default="")) <= 100:
+            return names
     return IDENTIFIER.findall(text)
 
 

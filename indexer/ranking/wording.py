@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from indexer import refs
-from indexer.analysis.analyzer import analyze
 from indexer.forges.conventions import conventions
 from indexer.model import PullRequest, Record, Repository
 
@@ -50,27 +49,28 @@ _BUMPS = [
 ]
 _FIGURE = re.compile(r"(?<![#!\d.])\d{1,10}(?:\.\d{1,10}){0,5}")
 _TAG = re.compile(r"\([#!]\d{1,10}\)")
+# These two hold terms and not words, since stemming here would make every process load nltk.
 _OPPOSITES = [
-    (frozenset(analyze(one)), frozenset(analyze(other)))
+    (frozenset(one.split()), frozenset(other.split()))
     for one, other in (
-        ("enable activate allow permit accept", "disable deactivate disallow forbid deny reject block ban"),
-        ("add new introduce restore include", "remove delete drop exclude deprecate"),
-        ("increase raise grow upgrade bump extend", "decrease lower reduce shrink downgrade shorten"),
-        ("show expose pin lock require", "hide unpin unlock optional"),
+        ("enabl activ allow permit accept", "disabl deactiv disallow forbid deni reject block ban"),
+        ("add new introduc restor includ", "remov delet drop exclud deprec"),
+        ("increas rais grow upgrad bump extend", "decreas lower reduc shrink downgrad shorten"),
+        ("show expos pin lock requir", "hide unpin unlock option"),
     )
 ]
 # What sort of work a title announces. Duplicates are of one sort, and some sorts come in series.
 SORTS = {
-    sort: frozenset(analyze(words))
+    sort: frozenset(words.split())
     for sort, words in {
-        "fix": "fix bug bugfix crash error panic fail broken prevent avoid handle regression incorrect wrong",
-        "feature": "add feat feature support allow implement introduce new option",
-        "tests": "test tests qa fuzz spec coverage bench benchmark",
-        "docs": "doc docs documentation document readme guide comment comments",
-        "typo": "typo spelling grammar wording",
-        "upkeep": "refactor cleanup clean rename move replace remove unused simplify chore style lint",
-        "update": "update bump upgrade sync release merge",
-        "sequel": "remaining followup follow part further additional leftover another reland reapply",
+        "fix": "fix bug bugfix crash error panic fail broken prevent avoid handl regress incorrect wrong",
+        "feature": "add feat featur support allow implement introduc new option",
+        "tests": "test qa fuzz spec coverag bench benchmark",
+        "docs": "doc document readm guid comment",
+        "typo": "typo spell grammar word",
+        "upkeep": "refactor cleanup clean renam move replac remov unus simplifi chore style lint",
+        "update": "updat bump upgrad sync releas merg",
+        "sequel": "remain followup follow part addit leftov anoth reland reappli",
     }.items()
 }
 

@@ -5,12 +5,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from indexer.analysis.bags import Bags, Floats, Ints, field_of, gather, run_bounds, term_range
+from indexer.analysis.bags import (
+    HASH_BITS,
+    Bags,
+    Floats,
+    Ints,
+    field_of,
+    gather,
+    offsets_of,
+    run_bounds,
+    term_range,
+)
 from indexer.analysis.fields import FIELDS, TEXT_FIELDS
 from indexer.analysis.tfidf import damped_tf, idf, inverse, tf
 from indexer.stores.embedded.derived import ArrayFile, Arrays, Folder
 
 _MANY_KEYS = 300
+_LARGE = 500_000  # entries
 _STEP = 1 << 16  # entries of a scratch array that stays in the processor's cache
 
 
@@ -80,12 +91,25 @@ def live_frequencies(keys: Ints, segments: Sequence[Segment], gone: Segment | No
 
 
 def invert(bags: Bags) -> Segment:
-    order, keys = _sorted(bags.keys)
-    starts = run_bounds(keys)
     rows = np.arange(len(bags), dtype=np.min_scalar_type(len(bags))).repeat(np.diff(bags.offsets))
+
+    def postings(entries: Ints | slice) -> tuple[Ints, ...]:
+        order, keys = _sorted(bags.keys[entries])
+        starts = run_bounds(keys)
+        return keys[starts[:-1]], np.diff(starts), rows[entries].take(order), bags.counts[entries].take(order)
+
+    if len(rows) < _LARGE:
+        vocabulary, lengths, holders, held = postings(slice(None))
+    else:  # field by field, it takes far less fresh memory, and NumPy lets two threads run at once
+        from concurrent.futures import ThreadPoolExecutor
+
+        fields = np.right_shift(bags.keys, HASH_BITS, out=np.empty(len(rows), np.uint8), casting="unsafe")
+        with ThreadPoolExecutor(2) as pool:
+            each = pool.map(lambda field: postings((fields == field).nonzero()[0]), range(len(FIELDS)))
+            vocabulary, lengths, holders, held = map(np.concatenate, zip(*each, strict=True))
     return Segment(
         *(bags.numbers, bags.times, bags.offsets, bags.keys, bags.counts),
-        *(keys[starts[:-1]], starts.astype(np.int32), rows.take(order), bags.counts.take(order)),
+        *(vocabulary, offsets_of(lengths).astype(np.int32), holders, held),
     )
 
 

@@ -51,6 +51,14 @@ def test_the_quick_sort_orders_keys_that_differ_only_in_their_last_bits(pairs):
     assert ordered.tolist() == sorted(keys.tolist())
 
 
+def test_a_large_segment_has_the_postings_that_a_small_one_would(monkeypatch):
+    bags = batches.count_terms(random_pulls(range(1, 101)))
+    whole = segment.invert(bags)
+    monkeypatch.setattr(segment, "_LARGE", 1)
+    for name in ("vocabulary", "starts", "holders", "held"):
+        assert getattr(segment.invert(bags), name).tolist() == getattr(whole, name).tolist() != []
+
+
 def test_adding_one_pull_request_analyses_only_that_one(embedded, monkeypatch):
     embedded.add(REPO, random_pulls(range(1, 101)))
     analysed, count_terms = [], batches.count_terms
