@@ -13,7 +13,7 @@ from indexer.model import Address, Changes, Origin, PullRequest, Record, Reposit
 from indexer.refs import parse_repo
 from indexer.sources.git import Clone
 
-_CHUNK = 20_000  # pull requests for each write, which a kill loses. Each write starts its workers anew.
+_CHUNK = 50_000  # pull requests for each write, which a kill loses. Each write starts its workers anew.
 
 
 def index_clone(index: Index, repo: str, directory: Path, *, watcher: Watcher | None = None) -> Changes:

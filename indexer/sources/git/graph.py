@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -119,12 +120,17 @@ class Graph:
 
     def _only_from(self, head: int, other: int) -> set[int]:
         """Return the commits that `head` reaches and `other` does not."""
-        excluded, own = {head: False, other: True}, set()
-        while not all(excluded.values()):
-            if not (out := excluded.pop(commit := min(excluded))):
+        ours, theirs, reached, own = {head}, [other], {other}, set()
+        while ours:
+            ours.remove(commit := min(ours))
+            while theirs and theirs[0] < commit:  # only a newer commit can lead to it
+                for parent in self._parents[heappop(theirs)]:
+                    if parent not in reached:
+                        reached.add(parent)
+                        heappush(theirs, parent)
+            if commit not in reached:
                 own.add(commit)
-            for parent in self._parents[commit]:
-                excluded[parent] = out or excluded.get(parent, False)
+                ours.update(self._parents[commit])
         return own
 
     def _unlanded(self, tip: int) -> set[int]:
