@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from elasticsearch import Elasticsearch, helpers
 from msgspec import structs
 
 from benchmarks.corpora import folder
-from benchmarks.measuring import seconds
+from benchmarks.measuring import empty_cache, seconds
 from indexer import Index, PullRequest
 from indexer.sources.files import read_pulls
 from indexer.stores.elastic.connection import read_settings
@@ -23,7 +24,6 @@ from indexer.stores.elastic.transport import connect
 
 REPO = "benchmark/all"
 K = 10
-WARM_UP = 5000
 
 
 def shared_pulls() -> list[PullRequest]:
@@ -82,9 +82,10 @@ def measure(client: Elasticsearch, url: str, name: str, pulls: list[PullRequest]
     # A longer text would exceed the 1,024 clauses that the plain query is allowed.
     queries = random.Random(0).sample([pull for pull in pulls if len(pull.body or "") < 4000], 2 * count)
     with Index(f"{url}/{name}-warm-up") as index:  # the server compiles its code as it runs
-        plain_bulk(client, f"{plain}-warm-up", pulls[:WARM_UP])
-        index.add(REPO, pulls[:WARM_UP])
-    with Index(f"{url}/{name}") as index:
+        plain_bulk(client, f"{plain}-warm-up", pulls)
+        index.add(REPO, pulls)
+    with Index(f"{url}/{name}") as index, TemporaryDirectory() as cache:
+        empty_cache(cache)
         bulk, bulk_cpu = wall_and_cpu(client, plain_bulk, client, plain, pulls)
         add, add_cpu = wall_and_cpu(client, index.add, REPO, pulls)
         match, tfidf, full = median_ms(

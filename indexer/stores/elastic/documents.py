@@ -131,9 +131,11 @@ def _token_fields(repo: str, bags: Bags, inverse_norms: Floats, size: int) -> li
     bounds = run_bounds(cells := bags.rows()[places] * len(FIELDS) + fields)
     cells = cells[bounds[:-1]]
     lengths = (inverse_norms.take(cells) * _LEAST_IDF * idf(np.array(1), size)) ** -2
-    lengths *= (scales := np.ceil(16 / lengths))  # whole numbers are too coarse for a short one
+    squares = tf(bags.counts[places], fields) ** 2
+    least = np.minimum.reduceat(squares, bounds[:-1])  # only shares count, so its tokens need come but once
+    lengths *= (scales := np.ceil(16 * least / lengths) / least)  # a short one would round too coarsely
     lengths += (lengths - 32).clip(0) * 0.045  # half a step, since the engine rounds a long one down
-    copies = (tf(bags.counts[places], fields) ** 2 * scales.repeat(np.diff(bounds))).round().astype(int)
+    copies = (squares * scales.repeat(np.diff(bounds))).round().astype(int)
     text, ends = spell(repo, keys, copies), offsets_of(copies)[bounds]
     padding = (lengths.round() - np.diff(ends)).astype(int).tolist()
     rows: list[Json] = [{} for _ in range(len(bags))]
