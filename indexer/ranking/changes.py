@@ -95,8 +95,8 @@ class Change:
     @cached_property
     def hashed(self) -> Hashed:
         files = self._core_lines()
-        new = set(_TOKEN.findall(" ".join([" ".join(added - removed) for added, removed in files.values()])))
-        old = set(_TOKEN.findall(" ".join([" ".join(removed - added) for added, removed in files.values()])))
+        new = _tokens(added - removed for added, removed in files.values())
+        old = _tokens(removed - added for added, removed in files.values())
         return Hashed(
             added=_hashes([(path, lines) for path, (lines, _) in files.items()]),
             removed=_hashes([(path, lines) for path, (_, lines) in files.items()]),
@@ -143,6 +143,11 @@ class Change:
             paths=[path for path in self.paths if path not in spent],
             files=[file for file in files if file.path not in spent],
         )
+
+
+def _tokens(files: Iterable[set[str]]) -> set[str]:
+    """Return the tokens in the lines of some files. Most words come again, so each is read once."""
+    return set(_TOKEN.findall(" ".join(set(" ".join(map(" ".join, files)).split()))))
 
 
 def _hashes(groups: Sequence[tuple[Hashable, Collection[Hashable]]]) -> Ints:

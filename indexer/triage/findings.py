@@ -38,8 +38,9 @@ from indexer.stores.protocol import History
 FEW_OPEN = 100
 _MOST_BY_AUTHORS = 10_000  # rows, which are read with their whole bags
 # Every write moves every idf a little. A score is taken to have moved by up to this many times the share of
-# the collection that has changed since, so that none outlives a change to 1.4% of it.
-_DRIFT = 50
+# the collection that has changed since.
+_DRIFT = 25
+_WIDEST = 0.35  # of margins, so that no finding outlives a change to 1.4% of the collection
 _CLOSEST = 10
 _PAGE = 10
 _ALONE = 200  # items, from which workers repay their start and their cold caches
@@ -283,10 +284,13 @@ def _suspects(ranking: Ranking) -> list[int]:
 
 def _finding(ranking: Ranking, clock: int) -> Finding:
     judged, scores, numbers = ranking.judgements, ranking.scores, ranking.evidence.numbers
-    # A `possible` match counts only towards a group that a `likely` one starts.
-    bounds = (LIKELY, POSSIBLE) if scores.max(initial=0) >= LIKELY else (LIKELY,)
     # Neighbours in the order share their scores, so one's own estimate may be nearer to a bound.
     estimates = np.append(scores[ranking.order], [judgement.same for judgement in judged.values()])
+    gaps = np.abs(estimates - LIKELY)
+    if scores.max(initial=0) >= LIKELY:
+        # A `possible` match counts only while it is open, and towards a group that a `likely` one starts.
+        _, ended = ranking.evidence.bags.times[[*ranking.order.tolist(), *judged]].T
+        gaps = np.append(gaps, np.abs(estimates[np.isnan(ended)] - POSSIBLE))
     apart = [row for row in judged if judged[row].relation not in (None, "resubmit")]
     ours = ranking.evidence.query.change
     return Finding(
@@ -295,7 +299,7 @@ def _finding(ranking: Ranking, clock: int) -> Finding:
         closes=frozenset(ours.citations.closes),
         core=frozenset(ours.core_paths),
         neighbours=_neighbours(ranking),
-        margin=float(np.abs(estimates[:, None] - bounds).min(initial=LIKELY)),
+        margin=float(gaps.min(initial=_WIDEST)),
         clock=clock,
     )
 
