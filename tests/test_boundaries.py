@@ -21,7 +21,8 @@ def loaded_by(code):
     """The packages beyond the standard library that running some code imports."""
     script = (
         "import atexit, sys; before = set(sys.modules)\n"
-        f"atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr))\n{code}"
+        "new = lambda: filter(sys.modules.get, set(sys.modules) - before)\n"
+        f"atexit.register(lambda: print(*new(), file=sys.stderr))\n{code}"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     packages = {name.partition(".")[0] for name in done.stderr.split()}

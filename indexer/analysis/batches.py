@@ -123,8 +123,7 @@ def _start(parent: int) -> None:
     atexit.register(save_stems)
     bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
     gc.disable()
-    # Where these are installed, nltk would spend a second on loading them.
-    sys.modules.update(scipy=None, sklearn=None)  # type: ignore[call-overload]
+    sys.modules.update(scipy=None, sklearn=None)  # type: ignore[call-overload]  # as the command does
 
 
 def _run(work: Callable[[T], R], task: T) -> R:

@@ -13,6 +13,8 @@ def main() -> None:
     # A worker pool's processes must not import from the current directory, which may be a clone.
     os.environ["PYTHONSAFEPATH"] = "1"
     bytes(30 << 20)  # having freed so much, glibc keeps scratch memory instead of faulting it in anew
+    # Where these are installed, nltk would spend a second on loading them.
+    sys.modules.update(scipy=None, sklearn=None)  # type: ignore[call-overload]
     gc.set_threshold(100_000)  # start-up makes many objects and no garbage
     # Always buffered: a raw stream, as under PYTHONUNBUFFERED, may write only part of a line.
     sys.stdout = os.fdopen(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False)
