@@ -77,7 +77,8 @@ def staged(name: str, *, varied: bool = False) -> Iterator[Staged]:
                         for place, other in enumerate(others, 1)
                     ]
                     own = {pull.number: pull for pull in scene.pulls}
-                    index.add(repo, [*crowd, *scene.pulls])
+                    # `add` would refuse the scenes that are set years after the real histories end.
+                    index.add_to(index.catalog.resolve(repo), [*crowd, *scene.pulls])
                     history = index.history(repo)
                     yield Staged(
                         case, history, kind, own[scene.first.number], scene.pulls[-1], scene.label, set(own)
