@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -246,12 +246,16 @@ def _comment_for(
     index: "Index", owner: Owner, kind: Kind, since: datetime | None, *, post: bool, diffs: bool
 ) -> None:
     from indexer.bot import comments
+    from indexer.forges import connect
     from indexer.sync.owners import for_each, sync_owner
 
     def work(repo: Repository) -> None:
         plan, start = plans[repo], since or plans[repo].since()
         counts.append(_show_outcomes(plan.post(start)) if post else _show_changes(plan, start))
 
+    if post:  # or else each repository would fail for it, after a long sync
+        with closing(connect(owner.repo(owner.path))) as forge:
+            forge.require_writer()
     with watching() as watcher:
         report_owner(done := sync_owner(index, owner, diffs=diffs, watcher=watcher))
     current, counts = {one.repo for one in done.synced}, list[int]()

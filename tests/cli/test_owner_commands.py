@@ -94,6 +94,13 @@ def test_comment_posts_in_each_repository_that_has_not_said_no(acme, comments):
     assert command("comment", "acme", "--no-diffs", "--post").stdout == "acme/cart#6: commented.\n"
 
 
+def test_posting_for_an_owner_with_no_token_says_so_once_and_syncs_nothing(acme, monkeypatch):
+    monkeypatch.delenv("GITHUB_TOKEN")
+    acme.requests.clear()
+    assert failure("comment", "acme", "--no-diffs", "--post").count("Writes need") == 1
+    assert not acme.requests
+
+
 def test_one_enable_covers_later_repositories_and_a_repositorys_own_word_wins(acme, embedded):
     def enabled(kind="pull"):
         return [one.repo for one in embedded.status() if Plan(embedded, one.repo, kind).enabled]
