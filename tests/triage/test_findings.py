@@ -79,9 +79,10 @@ def test_a_restart_a_decision_or_a_sync_with_no_change_ranks_nothing(index, stor
 
 
 def test_a_change_to_the_diff_alone_is_noticed(index):
-    index.add(REPO, [made(1, "pool"), made(2, "pool")])
+    # The issue that both close keeps them a group once their patches differ.
+    index.add(REPO, [made(1, "pool", body="Fixes #90"), pull := made(2, "pool", body="Fixes #90")])
     assert "identical patch" in index.scan(REPO).queue[0].reasons[2]
-    index.add(REPO, [replace(pull := made(2, "pool"), diff=pull.diff.replace("||", "&&"))])
+    index.add(REPO, [replace(pull, diff=pull.diff.replace("||", "&&"))])
     assert "identical patch" not in index.scan(REPO).queue[0].reasons[2]
 
 
