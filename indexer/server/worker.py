@@ -82,11 +82,12 @@ class SyncWorker:
         with self._change:
             for one in deliveries[: MAX_WAITING - sum(map(len, self._delivered.values()))]:
                 self._delivered.setdefault(one.repo, set()).add(one)
-                self._queue(self._items, one.repo, partial(self._deliver, one.repo))
+                self._queue(self._items, {one.repo: partial(self._deliver, one.repo)})
 
-    def _queue(self, lane: _Lane, address: Address, job: Job) -> None:
+    def _queue(self, lane: _Lane, jobs: dict[Address, Job]) -> None:
+        """Queue jobs all at once, so that a failure that they would share can cancel the rest."""
         with self._change:
-            lane.waiting[address] = job
+            lane.waiting |= jobs
             self._change.notify()
 
     def _run(self) -> None:
@@ -94,7 +95,7 @@ class SyncWorker:
         with self._change:
             while True:
                 if (moment := time.monotonic()) >= due:
-                    self._queue(self._items, Address(None, "sync"), self._schedule)
+                    self._queue(self._items, {Address(None, "sync"): self._schedule})
                     due = moment + self._every
                 self._put_off = {owner: end for owner, end in self._put_off.items() if end > moment}
                 for lane in self._lanes:
@@ -150,9 +151,9 @@ class SyncWorker:
         """Queue the sync of a repository that is new, renamed or gone."""
         catalog = self._index.catalog
         if (repo := repo or catalog.synced(address.host or "", forge_id)) and repo.api_url:
-            self._queue(self._asked, repo.address, partial(self._sync, repo))
+            self._queue(self._asked, {repo.address: partial(self._sync, repo)})
         elif owner := catalog.follower(address):
-            self._queue(self._asked, owner.address, partial(self._list, owner, self._asked))
+            self._queue(self._asked, {owner.address: partial(self._list, owner, self._asked)})
         else:
             raise SourceError(f"ignored a delivery. Run `prdup index {address}` to follow this repository.")
 
@@ -169,12 +170,13 @@ class SyncWorker:
         self._comment(collection.repo, [*numbers, *(issue for item in items for issue in item.closes or ())])
 
     def _schedule(self) -> None:
-        catalog = self._index.catalog
+        catalog, jobs = self._index.catalog, dict[Address, Job]()
         for owner in catalog.owners():
-            self._queue(self._scheduled, owner.address, partial(self._list, owner, self._scheduled))
+            jobs[owner.address] = partial(self._list, owner, self._scheduled)
         for repo in catalog.repositories():
             if not (repo.api_url and catalog.follower(repo.address)):
-                self._queue(self._scheduled, repo.address, partial(self._sync, repo))
+                jobs[repo.address] = partial(self._sync, repo)
+        self._queue(self._scheduled, jobs)
 
     def _list(self, owner: Owner, lane: _Lane) -> None:
         """Queue the syncs of an owner's new repositories, and on schedule those of the rest."""
@@ -187,9 +189,8 @@ class SyncWorker:
                 raise
             _log.error("%s: %s", owner.path, error)
             due = dict.fromkeys(self._index.catalog.synced_under(owner))  # these can do without the list
-        for repo, stamp in due.items():
-            if lane is self._scheduled or not repo.indexed:
-                self._queue(lane, repo.address, partial(self._sync, repo, stamp))
+        repos = [repo for repo in due if lane is self._scheduled or not repo.indexed]
+        self._queue(lane, {repo.address: partial(self._sync, repo, due[repo]) for repo in repos})
 
     def _sync(self, queued: Repository, stamp: str | None = None) -> None:
         catalog = self._index.catalog

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import Counter
 from datetime import timedelta
 
@@ -142,8 +143,10 @@ def test_a_long_write_to_one_repository_locks_out_no_other(github, embedded, gat
     assert 2 not in titles(embedded, "acme/cart")
 
 
-def test_a_rejected_token_is_not_tried_on_each_repository(github, start):
+def test_a_rejected_token_is_not_tried_on_each_repository(github, start, monkeypatch):
     worker = start(*(f"acme/r{n}" for n in range(8)), every=10**6)
+    # A slow catalog would let the first syncs fail before the last were queued.
+    monkeypatch.setattr("indexer.catalog.Catalog.follower", lambda *_: time.sleep(0.05))
     github.always = lambda *_: Response(401, {"message": "Bad credentials"})
     worker.start()
     eventually(lambda: github.requests)
