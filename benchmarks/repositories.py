@@ -26,12 +26,11 @@ SIZE = 50
 DESCRIPTORS = 1024
 
 
-def held(pid: int) -> tuple[str, str]:
-    """A process's open descriptors and resident memory."""
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return str(
-        len(list(Path(f"/proc/{pid}/fd").iterdir()))
-    ), f"{pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB"
+def held(pid: int) -> list[object]:
+    """A process's open descriptors, its own resident memory, and that of the files that it maps."""
+    resident, mapped = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
+    sizes = [f"{pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB" for pages in (resident - mapped, mapped)]
+    return [len(list(Path(f"/proc/{pid}/fd").iterdir())), *sizes]
 
 
 def first_syncs(index: Index, github: GitHub, names: list[str]) -> list[float]:
@@ -86,7 +85,7 @@ def main(count: int) -> None:
             assert service.get("/healthz").ok and "ERROR" not in service.log
         finally:
             service.kill()
-        print_table(["Searched, after syncing all", "Descriptors", "Memory"], rows)
+        print_table(["Searched, after syncing all", "Descriptors", "Own memory", "Mapped files"], rows)
         with Index(f"{folder}/empty") as empty:
             print_table(["Store", "Median CPU of adding a repository"], additions(index, empty))
 
