@@ -56,6 +56,6 @@ def _signed() -> str:
     now = int(time.time())
     try:
         pem = key.replace(r"\n", "\n") if "-----" in key else Path(key).expanduser().read_bytes()
-        return jwt.encode({"iss": app, "iat": now - 60, "exp": now + 480}, pem, "RS256")
+        return jwt.encode({"iss": app, "iat": now - 60, "exp": now + 480}, jwt.Key.load(pem, "RS256"))
     except (OSError, ValueError, TypeError, AttributeError, jwt.PyJWTError):  # these may quote the key
         raise InputError(f"{APP_KEY} must be the App's private key, or the path of its .pem file.") from None

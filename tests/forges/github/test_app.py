@@ -80,7 +80,7 @@ class App:
     def _for_the_app(self, token, path):
         try:
             checks = {"verify_iat": False, "verify_exp": False}
-            claims = jwt.decode(token, self._public, ["RS256"], issuer=APP, options=checks)
+            claims = jwt.decode(token, jwt.Key.load(self._public, "RS256"), issuer=APP, options=checks)
             assert claims["iat"] < self.time() - 30 and self.time() < claims["exp"] <= self.time() + 600
         except jwt.PyJWTError:
             return Response(401, {"message": "A JSON web token could not be decoded"})
