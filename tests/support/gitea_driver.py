@@ -116,6 +116,7 @@ class GiteaProject:
         self.ask(MAINTAINER, "POST", f"/statuses/{self._head(number)['sha']}", state=state, context="tests")
 
     def rename(self, name):
+        self.server.settle()
         self.name = self.ask(MAINTAINER, "PATCH", name=name)["full_name"]
 
     def make_private(self):
@@ -129,6 +130,7 @@ class GiteaProject:
         return GiteaProject(self.server, made["full_name"])
 
     def remove(self):
+        self.server.settle()
         self.ask(MAINTAINER, "DELETE")
 
     def deliver(self, kind, number, secret, comment="", content_type="json"):

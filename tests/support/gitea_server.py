@@ -76,9 +76,8 @@ class Gitea:
 
     def start(self):
         account = ["--username", ADMIN, "--password", PASSWORD, "--email", f"{ADMIN}@example.org"]
-        for words in (["migrate"], ["admin", "user", "create", "--admin", *account]):
-            done = subprocess.run([*self._command, *words], capture_output=True, text=True, **self._options)
-            assert done.returncode == 0, done.stdout + done.stderr
+        self._run("migrate")
+        self._run("admin", "user", "create", "--admin", *account)
         with self._log.open("wb") as log:
             self._process = subprocess.Popen([*self._command, "web"], stdout=log, stderr=log, **self._options)
         eventually(self._answers)
@@ -91,6 +90,10 @@ class Gitea:
             self._process.wait()
         self._session.close()
         self._folder.cleanup()
+
+    def settle(self):
+        """Wait for the queues. If a repository moves or goes while a push is handled, later pushes hang."""
+        self._run("manager", "flush-queues")
 
     def sign_up(self, login, *scopes):
         account = {"username": login, "password": PASSWORD, "email": f"{login}@example.org"}
@@ -112,6 +115,10 @@ class Gitea:
         reply = self.send(login, method, path, **json)
         assert reply.ok, f"{method} {path}: {reply.status_code} {reply.text}"
         return reply.json() if reply.content else None
+
+    def _run(self, *words):
+        done = subprocess.run([*self._command, *words], capture_output=True, text=True, **self._options)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def _answers(self):
         assert self._process.poll() is None, self._log.read_text()[-3000:]
